@@ -1,0 +1,1 @@
+"""jaxpenreg beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,41 @@
+"""Time one Python contestant in this process. `benchmarks.measure` describes the folder that it is given."""
+
+import json
+import re
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.contestants import CONTESTANTS, Problem
+
+
+def memory_mb(field: str) -> float:
+    status = Path("/proc/self/status")
+    found = re.search(rf"{field}:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(found[1]) / 1024 if found else np.nan
+
+
+def main(folder: Path) -> None:
+    job = json.loads((folder / "job.json").read_text())
+    X, y, folds, l1_ratios, lambdas = (np.fromfile(folder / name) for name in Problem._fields)
+    problem = Problem(X.reshape(len(y), -1), y, folds.astype(int), l1_ratios, lambdas.reshape(len(l1_ratios), -1))
+    contestant = CONTESTANTS[job["contestant"]]
+    contestant.load()
+    warnings.simplefilter("ignore")
+    action = getattr(contestant, job["action"])
+
+    before, times = memory_mb("VmRSS"), []
+    while not times or (job["seconds"] and (len(times) < 2 or sum(times[1:]) < job["seconds"])):
+        start = time.perf_counter()
+        result = action(problem, job["tol"], job["jobs"])
+        times.append(time.perf_counter() - start)
+    (folder / "result.json").write_text(json.dumps({"times": times, "peak_mb": memory_mb("VmHWM") - before}))
+    if job["action"] == "paths":
+        result.tofile(folder / "coef")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,48 @@
+"""Helpers for code that runs on NumPy and JAX arrays alike."""
+
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# NumPy on the host, JAX on a device or under a transform. Their type stubs have no common base.
+Array: TypeAlias = Any
+
+# Testing for these first spares the slow test for `jax.Array`.
+_NUMPY = (np.ndarray, np.generic, int, float)
+
+
+def namespace(*arrays: Any) -> ModuleType:
+    """`jax.numpy` if any argument is a JAX array or tracer, otherwise `numpy`."""
+    for array in arrays:
+        if not isinstance(array, _NUMPY) and isinstance(array, jax.Array):
+            return jnp
+    return np
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf of `tree` is a JAX tracer."""
+    if isinstance(tree, _NUMPY):
+        return False
+    return any(not isinstance(leaf, _NUMPY) and isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def nonzero(array: Array) -> Array:
+    """`array` with 1 in place of 0: a divisor that leaves 0 / 0 at 0, with no NaN in any gradient."""
+    return array + (array == 0)
+
+
+def add_at(total: Array, rows: Array, values: Array) -> Array:
+    """`total` with `values` added to its `rows`, which may repeat. A NumPy array is changed in place."""
+    if namespace(total) is jnp:
+        return total.at[rows].add(values)
+    np.add.at(total, rows, values)
+    return total
+
+
+def bucket(size: int, least: int) -> int:
+    """Round up to a multiple of `least`, four sizes per doubling, so that shapes seldom differ."""
+    step = max(least, 1 << max(size.bit_length() - 3, 0))
+    return max(-(-size // step), 1) * step

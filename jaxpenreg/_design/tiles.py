@@ -1,0 +1,119 @@
+"""Cut the rows into tiles, so that every training and test set is a union of tiles and X is read once."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxpenreg._arrays import Array, namespace
+
+# A layout keeps one Gram per tile. Together they may take the size of X, or this many numbers if that is more.
+_GRAM_BUDGET = 2**26
+# Merging costs splits x tiles, so many splits (leave-one-out) go through in several layouts.
+_MOST_SPLITS = 32
+
+
+class Data(NamedTuple):
+    X: Array
+    y: Array
+    weights: Array | None
+    offset: Array | None
+
+
+class Split(NamedTuple):
+    """Row indices. A `train` of None is every row outside `test`."""
+
+    train: Array | None
+    test: Array
+
+
+ALL_ROWS = Split(None, np.zeros(0, int))
+
+
+class Tiles(NamedTuple):
+    """Tile t is `rows[t, :sizes[t]]`. The rest of `rows[t]` repeats its first."""
+
+    rows: Array
+    sizes: Array
+
+
+class Layout(NamedTuple):
+    """T tiles for S consecutive splits."""
+
+    tiles: Tiles
+    train: Array  # (S, T): marks the tiles that each split trains on.
+    tester: Array  # The held-out tiles come first. For each, the split that holds it out.
+
+
+def read_tiles(data: Data, tiles: Tiles) -> tuple[Array, Array | None]:
+    """A fresh (T, rows, p + 1) array of `[X, y - offset]` on the tiles, and the rows' weights (None: all 1)."""
+    xp = namespace(data.X)
+    rows = tiles.rows[:, : tiles.sizes.max()] if xp is np else tiles.rows
+    target = data.y[rows] if data.offset is None else data.y[rows] - data.offset[rows]
+    values = xp.concatenate([data.X[rows], target[..., None]], axis=2, dtype=target.dtype)
+    weights = None if data.weights is None else data.weights[rows]
+    if xp is not np or tiles.sizes.min() < rows.shape[1]:
+        real = (xp.arange(rows.shape[1]) < tiles.sizes[:, None]).astype(target.dtype)
+        weights = real if weights is None else weights * real
+    return values, weights
+
+
+def lay_out(splits: Sequence[Split], shape: tuple[int, int], *, at_once: bool) -> Iterator[Layout]:
+    """Layouts that cover `splits` in order: of bounded memory, or just one if `at_once`."""
+    n_rows, n_columns = shape
+    # Tall enough that a tile's Gram is small beside the tile, short enough that the tile stays in the cache.
+    tile_rows = max(2 * n_columns, min(2**18 // n_columns, 8192))
+    most_tiles = max(n_rows * n_columns, _GRAM_BUDGET) // n_columns**2
+    whole_tiles = -(-n_rows // tile_rows)
+    most_splits = len(splits) if at_once else min(max(most_tiles - whole_tiles, 2), _MOST_SPLITS)
+
+    groups: list[list[Split]] = []
+    for group in _partitions(splits, n_rows, most_splits):
+        count = sum(map(len, groups)) + len(group)
+        crowded = count > most_splits or count + whole_tiles * (len(groups) + 1) > most_tiles
+        if groups and crowded and not at_once:
+            yield _layout(groups, n_rows, tile_rows)
+            groups = []
+        groups.append(group)
+    yield _layout(groups, n_rows, tile_rows)
+
+
+def _partitions(splits: Sequence[Split], n_rows: int, most: int) -> Iterator[list[Split]]:
+    """Runs of splits that can share tiles: each trains on all but its test rows, and no two test the same row."""
+    group: list[Split] = []
+    tested = np.zeros(n_rows, bool)
+    for split in splits:
+        if group and (
+            len(group) == most or split.train is not None or group[0].train is not None or tested[split.test].any()
+        ):
+            yield group
+            group, tested = [], np.zeros(n_rows, bool)
+        group.append(split)
+        tested[split.test] = True
+    yield group
+
+
+def _layout(groups: list[list[Split]], n_rows: int, tile_rows: int) -> Layout:
+    # Each block of rows, with the range of splits that train on it and the one among them that tests on it instead.
+    blocks: list[tuple[Array, int, int, int]] = []
+    first = 0
+    for group in groups:
+        end, train = first + len(group), group[0].train
+        if train is None:
+            untested = np.ones(n_rows, bool)
+            untested[np.concatenate([split.test for split in group])] = False
+            train = np.flatnonzero(untested)
+        blocks.append((train, first, end, -1))
+        blocks += [(split.test, first, end, first + k) for k, split in enumerate(group)]
+        first = end
+
+    pieces = []
+    for rows, *marks in sorted(blocks, key=lambda block: block[-1] < 0):
+        count = -(-len(rows) // tile_rows)
+        pieces += [(rows[k * len(rows) // count : (k + 1) * len(rows) // count], *marks) for k in range(count)]
+    sizes, starts, ends, testers = np.array([(len(rows), *marks) for rows, *marks in pieces]).T
+    indices = np.empty((len(pieces), sizes.max()), np.intp)
+    for padded, (rows, *_) in zip(indices, pieces, strict=True):
+        padded[: len(rows)], padded[len(rows) :] = rows, rows[0]
+    split = np.arange(first)[:, None]
+    return Layout(Tiles(indices, sizes), (starts <= split) & (split < ends) & (split != testers), testers[testers >= 0])

@@ -1,0 +1,109 @@
+"""Choose the backend and the precision for a job, and return its result in the caller's kind of array."""
+
+import functools
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpenreg._arrays import Array, is_traced
+from jaxpenreg._backends import Backend, Device, Host
+from jaxpenreg._checks import Checks
+from jaxpenreg._design.tiles import Data, Layout, Split, lay_out
+from jaxpenreg._inputs import Job
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit did not reach its tolerance."""
+
+
+class Outcome(Protocol):
+    @property
+    def converged(self) -> Array: ...
+
+
+Result = TypeVar("Result", bound=Outcome)
+# Takes a backend, the job, its layouts and fixed settings. Returns the result and the spreads of [X, y].
+Program = Callable[..., tuple[Result, Array]]
+
+# Beyond these magnitudes, squares leave the range of float64.
+_LARGEST, _SMALLEST = 1e140, 1e-140
+
+
+def run(program: Program[Result], job: Job, splits: Sequence[Split], *settings: Hashable) -> Result:
+    """Run `program` on `job`. Concrete jobs raise on bad data and warn if they fall short."""
+    X = job.data.X
+    if is_traced(job):
+        Checks().finite("X", X)
+        dtype = jnp.result_type(float if jnp.result_type(X).kind in "biu" else X, jnp.float32)
+        return _on_device(program, job, splits, dtype, settings)[0]
+
+    from_jax = isinstance(X, jax.Array)
+    dtype = np.dtype(float)
+    if from_jax:
+        dtype = np.promote_types(X.dtype, np.float32) if X.dtype.kind not in "biu" else jnp.result_type(float)
+    if jax.default_backend() == "cpu":
+        job = job._replace(data=job.data._replace(X=np.asarray(X)))
+        with Host(job.effort.width) as host, np.errstate(all="ignore"):
+            result, spread = program(host, job, lay_out(splits, X.shape, at_once=False), *settings)
+    else:
+        with jax.enable_x64(True), jax.core.eval_context():
+            result, spread = jax.device_get(_on_device(program, job, splits, dtype, settings))
+
+    _check_range(job.data, spread)
+    if not result.converged.all():
+        warnings.warn(
+            "The solver did not reach `tol` everywhere: see the result's `converged`. Raise `max_iter`, or loosen "
+            "`tol`. If neither helps, the columns are too nearly collinear for this precision: use a larger lambda, "
+            "an `l1_ratio` below 1, or float64.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+    return _as_jax(result, X, dtype) if from_jax else jax.tree.map(lambda array: np.asarray(array)[()], result)
+
+
+def _on_device(
+    program: Program[Result], job: Job, splits: Sequence[Split], dtype: Any, settings: tuple[Hashable, ...]
+) -> tuple[Result, Array]:
+    def cast(array: Array) -> Array:
+        return jnp.asarray(array, dtype)
+
+    data, model, grid = jax.tree.map(cast, (job.data, job.model, job.grid))
+    layouts = list(lay_out(splits, data.X.shape, at_once=True))
+    return _traced(program, job._replace(data=data, model=model, grid=grid), layouts, settings)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _traced(program: Program[Result], job: Job, layouts: Iterable[Layout], settings: tuple[Hashable, ...]) -> Any:
+    backend: Backend = Device(job.effort.width)
+    # Accelerators otherwise multiply float32 with only ten bits of mantissa.
+    with jax.default_matmul_precision("highest"):
+        return program(backend, job, layouts, *settings)
+
+
+def _check_range(data: Data, spread: Array) -> None:
+    """Find the cause of any spread that is not a plain positive number."""
+    suspects = np.flatnonzero(~((spread > _SMALLEST) & (spread < _LARGEST)))
+    if not np.isfinite(spread).all():
+        Checks().finite("X", data.X)
+    for column in suspects:
+        name, values = ("y", data.y) if column == data.X.shape[1] else (f"Column {column} of X", data.X[:, column])
+        largest = np.abs(np.asarray(values, float)).max()
+        if largest > _LARGEST or 0 < largest < _SMALLEST:
+            raise ValueError(f"{name} reaches {largest:.3g}, and must peak between 1e-140 and 1e140. Rescale it.")
+
+
+def _as_jax(result: Result, X: jax.Array, dtype: Any) -> Result:
+    """The result in the precision of X and, if X is on one device, on that device."""
+    index = jnp.result_type(int)
+
+    def cast(array: Array) -> Array:
+        array = np.asarray(array)
+        return array.astype({"f": dtype, "b": bool}.get(array.dtype.kind, index))
+
+    device = X.device if X.committed and len(X.devices()) == 1 else None
+    with jax.enable_x64(True), jax.core.eval_context():
+        return jax.device_put(jax.tree.map(cast, result), device)

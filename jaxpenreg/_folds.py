@@ -1,0 +1,124 @@
+"""Turn every kind of `folds` into a list of splits."""
+
+import heapq
+import numbers
+from collections.abc import Iterable
+from typing import Any, Protocol, TypeAlias
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxpenreg._arrays import Array, is_traced
+from jaxpenreg._design.tiles import Data, Split
+
+
+class Splitter(Protocol):
+    """A scikit-learn splitter, such as `KFold` or `TimeSeriesSplit`."""
+
+    def split(self, X: Any, y: Any, groups: Any) -> Iterable[tuple[ArrayLike, ArrayLike]]: ...
+
+
+Folds: TypeAlias = int | ArrayLike | Iterable[tuple[ArrayLike, ArrayLike]] | Splitter
+
+
+def make_splits(folds: Any, groups: Any, seed: int | None, data: Data) -> list[Split]:
+    for name, value in (("folds", folds), ("groups", groups), ("seed", seed)):
+        if isinstance(value, jax.core.Tracer):
+            raise TypeError(f"{name} must be concrete. Close over it, or mark it static in `jax.jit`.")
+    n_rows = len(data.X)
+    if isinstance(folds, numbers.Integral) or getattr(folds, "shape", None) == ():
+        splits = _from_ids(_random_ids(folds, groups, seed, n_rows))
+    elif isinstance(folds, str | bytes | type) or not (hasattr(folds, "split") or isinstance(folds, Iterable)):
+        raise ValueError(f"folds must be a count, fold ids, (train, test) pairs or a splitter, but is {folds!r}.")
+    elif hasattr(folds, "split"):
+        X = np.zeros((n_rows, 1)) if is_traced(data.X) else data.X
+        splits = _from_pairs(folds.split(X, None if is_traced(data.y) else data.y, groups), n_rows)
+    elif groups is not None:
+        raise ValueError("groups applies only when folds is a count or a splitter.")
+    else:
+        items = np.asarray(folds) if hasattr(folds, "__array__") else list(folds)
+        paired = len(items) and isinstance(items[0], Iterable) and not isinstance(items[0], str | bytes)
+        paired = paired and getattr(items[0], "shape", None) not in ((), (1,))
+        splits = _from_pairs(items, n_rows) if paired else _from_ids(_codes("folds", items, n_rows))
+    _check_weights(splits, None if is_traced(data.weights) else data.weights, n_rows)
+    return splits
+
+
+def _codes(name: str, labels: Any, n_rows: int) -> Array:
+    """Labels of any kind as 0, 1, ... in their sorted order."""
+    labels = np.asarray(labels)
+    if labels.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"{name} must have one label for each of the {n_rows} rows of X, but has shape {labels.shape}.")
+    labels = labels.reshape(n_rows)
+    try:
+        for row in np.flatnonzero(labels != labels):
+            raise ValueError(f"{name} must have a label for every row, but is {labels[row]} at row {row}.")
+        return np.unique(labels, return_inverse=True)[1]
+    except TypeError as error:
+        raise ValueError(f"{name} must hold labels of one kind, with none missing: {error}") from error
+
+
+def _random_ids(count: Any, groups: Any, seed: int | None, n_rows: int) -> Array:
+    codes = None if groups is None else _codes("groups", groups, n_rows)
+    n_units, units = (n_rows, "rows") if codes is None else (codes.max() + 1, "groups")
+    if np.asarray(count).dtype.kind not in "iu" or not 2 <= count <= n_units:
+        raise ValueError(f"folds must be a whole number from 2 to the number of {units}, {n_units}, but is {count}.")
+    try:
+        shuffled = np.random.default_rng(seed).permutation(n_units)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"seed must be a whole number, at least 0, but is {seed!r}.") from error
+    if codes is None:
+        return shuffled % int(count)
+
+    # Large groups first, each to the fold that is smallest so far.
+    sizes, fold_of = np.bincount(codes), np.empty(n_units, int)
+    loads = [(0, fold) for fold in range(count)]
+    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+        load, fold_of[group] = loads[0]
+        heapq.heapreplace(loads, (load + sizes[group], fold_of[group]))
+    return fold_of[codes]
+
+
+def _from_ids(ids: Array) -> list[Split]:
+    # NumPy sorts narrow integers in linear time.
+    order = np.argsort(ids.astype(np.min_scalar_type(ids.max())), kind="stable")
+    ends = np.cumsum(np.bincount(ids)).tolist()
+    return [Split(None, order[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _from_pairs(pairs: Iterable[Any], n_rows: int) -> list[Split]:
+    splits = []
+    for fold, pair in enumerate(pairs):
+        if not hasattr(pair, "__len__") or len(pair) != 2:
+            raise ValueError(f"folds must yield (train, test) pairs, but item {fold} is not a pair.")
+        train, test = (_indices(rows, fold, n_rows) for rows in pair)
+        complement = len(train) + len(test) == n_rows and np.bincount(np.r_[train, test], minlength=n_rows).all()
+        splits.append(Split(None if complement else train, test))
+    if not splits:
+        raise ValueError("folds holds no (train, test) pair. A generator can be used only once.")
+    return splits
+
+
+def _indices(rows: Any, fold: int, n_rows: int) -> Array:
+    rows = np.asarray(rows)
+    if rows.dtype == bool and rows.shape == (n_rows,):
+        return np.flatnonzero(rows)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise ValueError(f"folds must give rows as flat integer indices or masks, but fold {fold} does not.")
+    for row in rows[(rows < 0) | (rows >= n_rows)]:
+        raise ValueError(f"folds names row {row} in fold {fold}, but X has rows 0 to {n_rows - 1}.")
+    return rows.astype(np.intp)
+
+
+def _check_weights(splits: list[Split], weights: Array | None, n_rows: int) -> None:
+    def count(rows: Array) -> int:
+        return len(rows) if weights is None else np.count_nonzero(weights[rows])
+
+    total = n_rows if weights is None else np.count_nonzero(weights)
+    held_out = [count(split.test) for split in splits]
+    if not any(held_out):
+        raise ValueError("folds holds out no row of positive weight, so there is nothing to score.")
+    for fold, (split, tested) in enumerate(zip(splits, held_out, strict=True)):
+        if not (total - tested if split.train is None else count(split.train)):
+            raise ValueError(f"folds leaves fold {fold} no training row of positive weight.")

@@ -1,0 +1,154 @@
+"""Check the data and the options once, and hand them on as pytrees."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxpenreg._arrays import Array, is_traced, namespace
+from jaxpenreg._checks import Checks, as_column, as_count, as_flag, as_floats, as_matrix, as_scalar
+from jaxpenreg._design.scaling import Model
+from jaxpenreg._design.tiles import Data
+from jaxpenreg._options import ModelOptions, PathOptions
+
+# A Gram of this width takes 0.5 GB, and each fold in flight needs about four such arrays.
+MAX_COLUMNS = 8192
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Grid:
+    """The lanes' penalties: (A,) mixes, and (A, L) lambdas or the recipe for them."""
+
+    l1_ratios: Array
+    lambdas: Array | None
+    min_ratio: Array | None
+    size: int = field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Effort:
+    """How hard the solver works, and in batches of what width (None: chosen for the device)."""
+
+    tol: Array | None
+    max_iter: Array
+    width: int | None = field(metadata={"static": True})
+
+
+class Job(NamedTuple):
+    """Everything that a fit depends on. `valid` is false if a traced value broke a rule."""
+
+    data: Data
+    model: Model
+    grid: Grid
+    effort: Effort
+    valid: Array
+
+
+def read_job(X: Any, y: Any, grid: Grid, options: ModelOptions, checks: Checks) -> Job:
+    """Check everything but the values in X, where a bad one shows in the moments at no extra cost."""
+    if options["family"] != "gaussian":
+        raise ValueError(f"family must be 'gaussian', but is {options['family']!r}.")
+    data = _read_data(X, y, options, checks)
+    model = _read_model(data.X.shape[1], options, checks)
+    return Job(data, model, grid, _read_effort(options, checks), checks.valid)
+
+
+def _read_data(X: Any, y: Any, options: ModelOptions, checks: Checks) -> Data:
+    X = as_matrix("X", X)
+    n_rows, n_columns = X.shape
+    if not n_rows or not n_columns:
+        raise ValueError(f"X has no {'columns' if n_rows else 'rows'}: its shape is {X.shape}.")
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {n_columns} columns, and the limit is {MAX_COLUMNS}: "
+            f"each fold's Gram matrix would take {8e-9 * n_columns**2:.1f} GB. Screen the columns first."
+        )
+    y = as_column("y", y, n_rows)
+    checks.finite("y", y)
+    weights, offset = options["weights"], options["offset"]
+    if weights is not None:
+        weights = as_column("weights", weights, n_rows)
+        checks.not_negative("weights", weights, "row")
+        largest = weights.max()
+        checks.require("the largest of weights", largest, largest > 0, "positive")
+        weights = weights / largest
+    if offset is not None:
+        offset = as_column("offset", offset, n_rows)
+        checks.finite("offset", offset)
+    return Data(X, y, weights, offset)
+
+
+def _read_model(n_columns: int, options: ModelOptions, checks: Checks) -> Model:
+    def per_column(name: str, value: Any, default: float, sign: int) -> Array:
+        if value is None:
+            return np.full(n_columns, default)
+        array = as_floats(name, value)
+        if array.shape not in ((), (n_columns,)):
+            raise ValueError(
+                f"{name} must be one number, or one for each of the {n_columns} columns of X, "
+                f"but has shape {array.shape}."
+            )
+        checks.require(name, array, sign * array >= 0, "at least 0" if sign > 0 else "at most 0", ("column",))
+        return namespace(array).broadcast_to(array, (n_columns,))
+
+    factors = per_column("penalty_factor", options["penalty_factor"], 1.0, 1)
+    return Model(
+        factors,
+        per_column("lower", options["lower"], -np.inf, -1),
+        per_column("upper", options["upper"], np.inf, 1),
+        as_flag("standardize", options["standardize"]),
+        as_flag("intercept", options["intercept"]),
+        bounded=options["lower"] is not None or options["upper"] is not None,
+        has_free_columns=is_traced(factors) or not factors.all(),
+    )
+
+
+def _read_effort(options: ModelOptions, checks: Checks) -> Effort:
+    tol, max_iter, schedule = options["tol"], options["max_iter"], options["schedule"]
+    if tol is not None:
+        tol = as_scalar("tol", tol)
+        checks.not_negative("tol", tol)
+    passes = max_iter if is_traced(max_iter) else np.int32(min(as_count("max_iter", max_iter), 2**30))
+    return Effort(tol, passes, None if schedule == "auto" else as_count("schedule, unless 'auto',", schedule))
+
+
+def _read_ratios(l1_ratio: Array, checks: Checks) -> Array:
+    if l1_ratio.ndim > 1 or not l1_ratio.size:
+        raise ValueError(f"l1_ratio must be a number or a flat sequence of numbers, but has shape {l1_ratio.shape}.")
+    checks.require("l1_ratio", l1_ratio, (l1_ratio >= 0) & (l1_ratio <= 1), "between 0 and 1")
+    return l1_ratio.reshape(-1)
+
+
+def one_ratio(l1_ratio: Any) -> Array:
+    return as_scalar("l1_ratio", l1_ratio, " Only `cross_validate` takes several.")
+
+
+def read_point(lam: Any, l1_ratio: Array, checks: Checks) -> Grid:
+    """The grid of a single fit."""
+    lam = as_scalar("lam", lam, " For several, use `fit_path(X, y, lambdas=...)`.")
+    checks.not_negative("lam", lam)
+    return Grid(_read_ratios(l1_ratio, checks), lam.reshape(1, 1), None, 1)
+
+
+def read_grid(l1_ratio: Array, options: PathOptions, checks: Checks) -> Grid:
+    ratios, min_ratio = _read_ratios(l1_ratio, checks), options["lambda_min_ratio"]
+    size = as_count("n_lambdas", options["n_lambdas"])
+    if options["lambdas"] is None:
+        if min_ratio is not None:
+            min_ratio = as_scalar("lambda_min_ratio", min_ratio)
+            checks.require("lambda_min_ratio", min_ratio, (min_ratio > 0) & (min_ratio < 1), "above 0 and below 1")
+        return Grid(ratios, None, min_ratio, size)
+
+    if min_ratio is not None:
+        raise ValueError("lambda_min_ratio shapes the default grid, so it cannot be given with lambdas.")
+    lambdas = as_floats("lambdas", options["lambdas"])
+    if not lambdas.ndim or not lambdas.size or lambdas.shape[:-1] not in ((), l1_ratio.shape):
+        raise ValueError(
+            f"lambdas must be a sequence of numbers, or one such row for each l1_ratio, but has shape {lambdas.shape}."
+        )
+    checks.not_negative("lambdas", lambdas, "position" if lambdas.ndim == 1 else "row")
+    size = lambdas.shape[-1]
+    return Grid(ratios, namespace(lambdas).broadcast_to(lambdas, (len(ratios), size)), None, size)

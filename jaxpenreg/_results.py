@@ -1,0 +1,216 @@
+"""What users get back: frozen pytrees that can predict."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxpenreg._arrays import Array, is_traced, namespace
+from jaxpenreg._checks import Checks, as_column, as_matrix
+
+Kind = Literal["response", "link"]
+_STATIC = {"static": True}
+
+
+class _Readable:
+    def __repr__(self) -> str:
+        leaves = jax.tree.leaves(self)
+        concrete = all(isinstance(leaf, np.ndarray | np.generic | jax.Array) for leaf in leaves)
+        if concrete and not is_traced(leaves) and self._is_single():
+            return f"{type(self).__name__}({self._summary()})"
+        parts = ", ".join(f"{item.name}={_brief(getattr(self, item.name))}" for item in fields(self))  # type: ignore[arg-type]
+        return f"{type(self).__name__}({parts})"
+
+    def _is_single(self) -> bool:
+        """False for a batch of results, as `vmap` returns."""
+        raise NotImplementedError
+
+    def _summary(self) -> str:
+        raise NotImplementedError
+
+
+def _brief(value: Any) -> str:
+    return f"{value.dtype}{list(value.shape)}" if hasattr(value, "shape") else repr(value)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Linear(_Readable):
+    coef: Array
+    intercept: Array
+    l1_ratio: Array
+    converged: Array
+    kkt: Array
+    n_iter: Array
+    has_offset: bool = field(metadata=_STATIC)
+
+    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None, kind: Kind = "response") -> Array:
+        """Predictions for the rows of X: (n,) from a fit, (n, L) from a path.
+
+        A model fitted with an offset needs one here. For the Gaussian family, "response" and "link" are the same.
+        """
+        if kind not in ("response", "link"):
+            raise ValueError(f"kind must be 'response' or 'link', but is {kind!r}.")
+        if offset is None and self.has_offset:
+            raise ValueError("This model was fitted with an offset, so predict needs `offset` for the new rows.")
+        if not self._is_single():
+            raise ValueError("This is a batch of results. Call predict inside `jax.vmap`.")
+        matrix = as_matrix("X", X)
+        if matrix.shape[1] != self.coef.shape[-1]:
+            raise ValueError(f"X has {matrix.shape[1]} columns, but the model was fitted on {self.coef.shape[-1]}.")
+        shift = 0 if offset is None else as_column("offset", offset, len(matrix))
+
+        xp = namespace(matrix, self.coef, shift)
+        with np.errstate(all="ignore"):
+            product = self.coef @ matrix.T if xp is np else jnp.matmul(self.coef, matrix.T, precision="highest")
+            predictions = (product + xp.asarray(shift, product.dtype)).T + self.intercept
+        if not is_traced(predictions) and not np.isfinite(predictions).all():
+            Checks().finite("X", matrix)
+            Checks().finite("offset", shift)
+        return predictions
+
+    def _is_single(self) -> bool:
+        return self.l1_ratio.ndim == 0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(_Linear):
+    """One fitted model.
+
+    Attributes:
+        coef: (p,) coefficients in the units of X. Zeros are exact.
+        intercept: 0 if none was fitted.
+        lam, l1_ratio: The penalty.
+        converged: Whether the objective is provably within `tol` of its optimum.
+        kkt: The largest violation of the optimality conditions, with the columns and y at unit spread.
+        n_iter: Passes over the coefficients.
+    """
+
+    lam: Array
+
+    def _summary(self) -> str:
+        return (
+            f"lam={self.lam:.4g}, l1_ratio={self.l1_ratio:.4g}, {np.count_nonzero(self.coef)} of {len(self.coef)} "
+            f"coefficients nonzero, intercept={self.intercept:.4g}, converged={self.converged}"
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class Path(_Linear):
+    """Models at L lambdas. `path[i]` is the `Fit` at `lambdas[i]`.
+
+    Attributes:
+        coef: (L, p). `intercept`, `converged`, `kkt` and `n_iter` are (L,); see `Fit`.
+        lambdas: (L,), falling, or in the order that they were given.
+        n_nonzero: (L,) counts of nonzero coefficients.
+        deviance_ratio: (L,) the share of the null model's deviance that each model explains.
+        entry_order: The columns that are ever nonzero, in the order that they enter as lambda falls; ties go to the
+            larger standardized coefficient. Under a transform it is filled up to (p,) with -1.
+    """
+
+    lambdas: Array
+    n_nonzero: Array
+    deviance_ratio: Array
+    entry_order: Array
+
+    def __len__(self) -> int:
+        return self.lambdas.shape[-1]
+
+    def __iter__(self) -> Iterator[Fit]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Fit:
+        if not self._is_single():
+            raise ValueError("This is a batch of paths. Index it inside `jax.vmap`, or with `jax.tree.map`.")
+        if not is_traced(index):
+            index = operator.index(index)
+            if not -len(self) <= index < len(self):
+                raise IndexError(f"Index {index} is outside a path of {len(self)} models.")
+        xp = namespace(self.coef, index)
+        coef, intercept, converged, kkt, n_iter, lam = (
+            xp.asarray(array)[index]
+            for array in (self.coef, self.intercept, self.converged, self.kkt, self.n_iter, self.lambdas)
+        )
+        return Fit(coef, intercept, self.l1_ratio, converged, kkt, n_iter, self.has_offset, lam)
+
+    def _summary(self) -> str:
+        lambdas, counts = np.asarray(self.lambdas), np.asarray(self.n_nonzero)
+        return (
+            f"{len(self)} lambdas from {lambdas[0]:.4g} to {lambdas[-1]:.4g}, l1_ratio={self.l1_ratio:.4g}, "
+            f"{counts[0]} to {counts[-1]} of {self.coef.shape[1]} coefficients nonzero, "
+            f"converged={np.asarray(self.converged).all()}"
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class CrossValidation(_Readable):
+    """Held-out scores along the grid, and the models that they choose.
+
+    Attributes:
+        lambdas, mean, se: (L,), or (A, L) when `l1_ratio` is a sequence: the grid, the mean score and its standard
+            error.
+        fold_scores: (K,) + `mean.shape`. A fold whose held-out rows all weigh 0 does not count, and shows `mean`.
+        converged: Whether every fit of every fold converged.
+        index_ratio: The position of `l1_ratio_min` in `l1_ratio`.
+        index_min, index_1se: Positions along `path`: the best score, and the largest lambda within one standard error
+            of it.
+        path: The path on all rows, at `l1_ratio_min`.
+        predictions: With `keep_predictions`, (n,) + `mean.shape` out-of-fold predictions. A row held out several times
+            has their mean, and a row never held out has NaN.
+        metric: The name of the score.
+    """
+
+    lambdas: Array
+    mean: Array
+    se: Array
+    fold_scores: Array
+    converged: Array
+    index_ratio: Array
+    index_min: Array
+    index_1se: Array
+    path: Path
+    fit_min: Fit
+    fit_1se: Fit
+    predictions: Array | None
+    metric: str = field(metadata=_STATIC)
+
+    @property
+    def l1_ratio_min(self) -> Array:
+        return self.path.l1_ratio
+
+    @property
+    def lambda_min(self) -> Array:
+        return self.fit_min.lam
+
+    @property
+    def lambda_1se(self) -> Array:
+        return self.fit_1se.lam
+
+    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None, kind: Kind = "response") -> Array:
+        """Predictions of `fit_min` for the rows of X."""
+        return self.fit_min.predict(X, offset=offset, kind=kind)
+
+    def _is_single(self) -> bool:
+        return self.converged.ndim == 0
+
+    def _summary(self) -> str:
+        mean, se = (np.atleast_2d(array)[self.index_ratio] for array in (self.mean, self.se))
+        choices = [
+            f"  {name}={fit.lam:.4g}: {self.metric} {mean[index]:.6g} +/- {se[index]:.3g}, "
+            f"{np.count_nonzero(fit.coef)} of {len(fit.coef)} coefficients nonzero\n"
+            for name, fit, index in (
+                ("lambda_min", self.fit_min, self.index_min),
+                ("lambda_1se", self.fit_1se, self.index_1se),
+            )
+        ]
+        return (
+            f"\n  {len(self.fold_scores)} folds, {len(self.path)} lambdas, l1_ratio_min={self.l1_ratio_min:.4g}, "
+            f"converged={self.converged}\n{''.join(choices)}"
+        )

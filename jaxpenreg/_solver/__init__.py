@@ -1,0 +1,1 @@
+"""The coordinate-descent solver for a penalized quadratic, written for one lane and batched with `vmap`."""

@@ -1,0 +1,129 @@
+"""One lane: a quadratic and a penalty, solved down a grid of lambdas with warm starts."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpenreg._arrays import Array
+from jaxpenreg._penalties import Penalty
+from jaxpenreg._solver.conjugate import line_search
+from jaxpenreg._solver.descent import State, descend, initial_state
+from jaxpenreg._solver.problem import Point, Quadratic
+from jaxpenreg._solver.rows import choose, combine, get, put, reduce_together
+
+# A longer fall in lambda is taken in stages: from far away, a sweep lets in columns that must all leave again.
+_LONGEST_FALL = 0.6
+# At or below this tolerance, the solver goes on until only rounding is left.
+_EXACT_TOL = 1e-12
+
+
+class Limits(NamedTuple):
+    """When to stop work on one lambda."""
+
+    tol: Array
+    max_iter: Array
+
+
+class Solution(NamedTuple):
+    """(L, p) coefficients, and (L, 5) figures about them. One array of figures is cheaper to fill than five."""
+
+    coef: Array
+    report: Array
+
+    @property
+    def converged(self) -> Array:
+        return self.report[..., 0] > 0
+
+    @property
+    def kkt(self) -> Array:
+        return self.report[..., 1]
+
+    @property
+    def n_iter(self) -> Array:
+        return self.report[..., 2].astype(jnp.int32)
+
+    @property
+    def explained(self) -> Array:
+        """The share of the null model's loss that is gone."""
+        return self.report[..., 3]
+
+    @property
+    def square_norm(self) -> Array:
+        return self.report[..., 4]
+
+
+class _Walk(NamedTuple):
+    state: State
+    segment: Point  # The path's last move.
+    drift: Array  # A bound on the rounding in the pull, in units of a fresh pull's.
+    reach: Array  # The least lambda to try next.
+    index: Array
+    passes: Array
+    solution: Solution
+
+
+def _extrapolate(problem: Quadratic, penalty: Penalty, walk: _Walk, allowance: Array) -> tuple[Point, Array]:
+    """The best point along the last segment, and its drift.
+
+    The pull follows the segment at no cost, but its rounding grows. Beyond `allowance`, it is computed afresh.
+    """
+    point, segment = walk.state.point, walk.segment
+    length, _ = line_search(penalty, penalty.violation(*point), segment, point.coef)
+    # A very short segment is mostly rounding, so it is never stretched far.
+    length = jnp.minimum(length, 2)
+    low, high = penalty.piece(point.coef)
+    ahead = point.coef + length * segment.coef
+    coef = jnp.where((low < point.coef) & (point.coef < high), jnp.clip(ahead, low, high), point.coef)
+
+    drift = walk.drift * (1 + 2 * length) + 1
+    afresh = ~(drift * walk.state.assessment.floor < allowance)
+    rest = jnp.where(afresh, coef, coef - ahead)
+    pull = jnp.where(afresh, problem.linear, point.pull + length * segment.pull)
+    pull -= combine(lambda j: get(problem.gram, j), rest, choose(rest != 0))
+    return Point(coef, pull), jnp.where(afresh, 1, drift)
+
+
+def solve_lane(
+    problem: Quadratic, curvature: Array, unit: Penalty, lambdas: Array, count: Array, limits: Limits
+) -> Solution:
+    """Minimise `problem` plus each of the first `count` falling `lambdas` times the penalty `unit`.
+
+    The walk starts at infinity, with the unpenalized columns alone. `curvature` is a lower bound on the Gram's
+    eigenvalues, or 0.
+    """
+
+    def stage(walk: _Walk) -> _Walk:
+        state, target = walk.state, get(lambdas, walk.index)
+        hurry = (target == 0) | (walk.passes >= limits.max_iter)
+        lam = lax.select((walk.reach > target) & ~hurry, walk.reach, target)
+        arrived = ~(lam > target)
+
+        penalty = unit.at(lam)
+        # The null model's objective is 1/2.
+        tol = jnp.where((lam == 0) | (lam == jnp.inf) | (limits.tol <= _EXACT_TOL), 0, limits.tol / 2)
+        # On a Gram that may be singular, ties between columns must be seen to the last digit.
+        start, drift = _extrapolate(problem, penalty, walk, jnp.where(curvature > 0, tol / 100, 0))
+        state, passes = descend(
+            problem.gram, curvature, penalty, state._replace(point=start), tol, limits.max_iter - walk.passes
+        )
+
+        passes += walk.passes
+        (coef, pull), (error, inside, outside, floor) = state.point, state.assessment
+        explained, square_norm, entry = reduce_together(
+            [coef * (problem.linear + pull), coef * coef], [unit.entry_levels(coef, pull * (abs(pull) > floor))]
+        )
+        figures = [error <= tol, jnp.maximum(inside, outside), passes, explained, square_norm]
+        row = Solution(coef, jnp.array(figures, coef.dtype))
+        solution = jax.tree.map(lambda rows, value: put(rows, walk.index, value), walk.solution, row)
+        segment = jax.tree.map(jnp.subtract, state.point, walk.state.point)
+        reach = _LONGEST_FALL * jnp.minimum(jnp.minimum(lam, entry), jnp.finfo(lam.dtype).max)
+        return _Walk(state, segment, drift, reach, walk.index + arrived, passes * ~arrived, solution)
+
+    state, dtype = initial_state(problem), lambdas.dtype
+    blank = Solution(jnp.zeros((len(lambdas), len(problem.linear)), dtype), jnp.zeros((len(lambdas), 5), dtype))
+    still = jax.tree.map(jnp.zeros_like, state.point)
+    start = _Walk(state, still, np.ones((), dtype), np.full((), np.inf, dtype), np.uint32(0), np.int32(0), blank)
+    return lax.while_loop(lambda walk: walk.index < count, stage, start).solution

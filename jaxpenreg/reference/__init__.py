@@ -1,0 +1,6 @@
+"""Slow, plain NumPy versions of the solvers, short enough to check by eye. They share no code with the fast ones."""
+
+from jaxpenreg.reference._cross_validation import cross_validate
+from jaxpenreg.reference._elastic_net import fit, fit_path, kkt_violation, lambda_grid, objective
+
+__all__ = ["cross_validate", "fit", "fit_path", "kkt_violation", "lambda_grid", "objective"]
