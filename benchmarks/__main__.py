@@ -46,7 +46,9 @@ def main() -> None:
             continue
         for task in arguments.tasks:
             print(f"{workload}: {task}", file=sys.stderr)
-            results = [found._asdict() for found in measure(X, y, TASKS[task], list(run["versions"]), arguments.seconds)]
+            results = [
+                found._asdict() for found in measure(X, y, TASKS[task], list(run["versions"]), arguments.seconds)
+            ]
             run["rows"].append({"workload": workload, "task": task, "n": len(X), "p": X.shape[1], "results": results})
     (arguments.out / "results.json").write_text(json.dumps(run, indent=1) + "\n")
     (arguments.out / "results.md").write_text(markdown(run))

@@ -79,5 +79,7 @@ def measure(X: np.ndarray, y: np.ndarray, task: Task, names: list[str], seconds:
             for jobs in sorted({1, os.cpu_count() or 1}) if both else [1]:
                 result = run(contestant, task.action, tol, jobs, seconds)
                 first, *warm = result["times"]
-                runs.append(Measurement(contestant, float(np.median(warm)), first, result["peak_mb"], reached, tol, jobs))
+                runs.append(
+                    Measurement(contestant, float(np.median(warm)), first, result["peak_mb"], reached, tol, jobs)
+                )
             yield min(runs, key=lambda measurement: measurement.warm_s)

@@ -15,7 +15,7 @@ def as_numbers(name: str, value: Any) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         value = value.astype(float).filled(np.nan)
     if isinstance(value, jax.Array) or (isinstance(value, list | tuple) and is_traced(value)):
-        array = jnp.asarray(value)
+        array: Array = jnp.asarray(value)
     elif hasattr(value, "nnz"):
         raise TypeError(f"{name} is sparse, and only dense input is supported. Convert it with `.toarray()`.")
     else:

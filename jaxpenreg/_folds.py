@@ -38,8 +38,8 @@ def make_splits(folds: Any, groups: Any, seed: int | None, data: Data) -> list[S
         raise ValueError("groups applies only when folds is a count or a splitter.")
     else:
         items = np.asarray(folds) if hasattr(folds, "__array__") else list(folds)
-        paired = len(items) and isinstance(items[0], Iterable) and not isinstance(items[0], str | bytes)
-        paired = paired and getattr(items[0], "shape", None) not in ((), (1,))
+        first = items[0] if len(items) else ()
+        paired = isinstance(first, list | tuple) or getattr(first, "shape", ()) not in ((), (1,))
         splits = _from_pairs(items, n_rows) if paired else _from_ids(_codes("folds", items, n_rows))
     _check_weights(splits, None if is_traced(data.weights) else data.weights, n_rows)
     return splits
@@ -49,7 +49,9 @@ def _codes(name: str, labels: Any, n_rows: int) -> Array:
     """Labels of any kind as 0, 1, ... in their sorted order."""
     labels = np.asarray(labels)
     if labels.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"{name} must have one label for each of the {n_rows} rows of X, but has shape {labels.shape}.")
+        raise ValueError(
+            f"{name} must have one label for each of the {n_rows} rows of X, but has shape {labels.shape}."
+        )
     labels = labels.reshape(n_rows)
     try:
         for row in np.flatnonzero(labels != labels):
@@ -113,7 +115,7 @@ def _indices(rows: Any, fold: int, n_rows: int) -> Array:
 
 def _check_weights(splits: list[Split], weights: Array | None, n_rows: int) -> None:
     def count(rows: Array) -> int:
-        return len(rows) if weights is None else np.count_nonzero(weights[rows])
+        return len(rows) if weights is None else int(np.count_nonzero(weights[rows]))
 
     total = n_rows if weights is None else np.count_nonzero(weights)
     held_out = [count(split.test) for split in splits]

@@ -25,6 +25,7 @@ class Grid:
     lambdas: Array | None
     min_ratio: Array | None
     size: int = field(metadata={"static": True})
+    falling: bool = field(default=True, metadata={"static": True})  # Whether they are known to be in order.
 
 
 @jax.tree_util.register_dataclass
@@ -151,4 +152,5 @@ def read_grid(l1_ratio: Array, options: PathOptions, checks: Checks) -> Grid:
         )
     checks.not_negative("lambdas", lambdas, "position" if lambdas.ndim == 1 else "row")
     size = lambdas.shape[-1]
-    return Grid(ratios, namespace(lambdas).broadcast_to(lambdas, (len(ratios), size)), None, size)
+    falling = not is_traced(lambdas) and bool((lambdas[..., 1:] <= lambdas[..., :-1]).all())
+    return Grid(ratios, namespace(lambdas).broadcast_to(lambdas, (len(ratios), size)), None, size, falling)

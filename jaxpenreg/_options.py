@@ -35,9 +35,7 @@ class ModelOptions(TypedDict, total=False):
         "By default 1e-7 in float64 and 1e-5 in float32. At 1e-12 or less, only rounding is left.",
     ]
     max_iter: Annotated[int, 10_000, "The most passes over the coefficients for one lambda."]
-    schedule: Annotated[
-        Literal["auto"] | int, "auto", "How many lanes (a fold at one l1_ratio) each vmap batch holds."
-    ]
+    schedule: Annotated[Literal["auto"] | int, "auto", "How many lanes (a fold at one l1_ratio) each vmap batch holds."]
 
 
 class PathOptions(ModelOptions, total=False):

@@ -23,7 +23,9 @@ from jaxpenreg._solver.lane import Limits
 
 
 @shared_keywords
-def fit(X: ArrayLike, y: ArrayLike, lam: ArrayLike, *, l1_ratio: ArrayLike = 1.0, **options: Unpack[ModelOptions]) -> Fit:
+def fit(
+    X: ArrayLike, y: ArrayLike, lam: ArrayLike, *, l1_ratio: ArrayLike = 1.0, **options: Unpack[ModelOptions]
+) -> Fit:
     """Fit the lasso, ridge or elastic net at one penalty.
 
     Minimises, over the intercept `b0` and the coefficients `lower <= b <= upper`::
@@ -111,8 +113,7 @@ def solve_models(backend: Backend, job: Job, start: Start, scaled: Scaled) -> Mo
     """Fit each of the scaled training sets at every mix and lambda."""
     xp, dtype = namespace(scaled.unit), scaled.unit.dtype
     lambdas = xp.where(job.valid, start.lambdas, np.inf)
-    own_order = job.grid.lambdas is not None and job.grid.size > 1
-    order = xp.argsort(-lambdas, axis=1) if own_order else None
+    order = None if job.grid.falling else xp.argsort(-lambdas, axis=1)
     falling = lambdas if order is None else xp.take_along_axis(lambdas, order, axis=1)
     solution = backend.solve(scaled.problem, scaled.penalty(job.grid.l1_ratios), falling, start.limits)
     if order is not None:
@@ -126,7 +127,9 @@ def solve_models(backend: Backend, job: Job, start: Start, scaled: Scaled) -> Mo
     coef, intercept = restore(scaled, job.model, solution.coef)
     spoiled = xp.where(valid, 0, np.nan).astype(dtype)
     coef += spoiled[..., None]
-    return Models(coef, intercept + spoiled, converged, solution.kkt + spoiled, solution.n_iter, solution.explained + spoiled)
+    return Models(
+        coef, intercept + spoiled, converged, solution.kkt + spoiled, solution.n_iter, solution.explained + spoiled
+    )
 
 
 def make_path(job: Job, start: Start, models: Models, ratio: Array) -> Path:

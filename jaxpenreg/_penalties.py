@@ -37,6 +37,12 @@ class Penalty(Protocol):
         """The multiple of this penalty below which `pull` would move each coefficient off zero, or else 0."""
 
 
+def is_free(penalty: Penalty, coef: Array) -> Array:
+    """Where the coefficients are at neither a kink nor a bound."""
+    low, high = penalty.piece(coef)
+    return (low < coef) & (coef < high)
+
+
 def soft_threshold(value: Array, threshold: Array) -> Array:
     return value - jnp.minimum(jnp.maximum(value, -threshold), threshold)
 

@@ -27,7 +27,14 @@ class HeldOut(NamedTuple):
 
 
 def score_layout(
-    backend: Backend, data: Data, layout: Layout, moments: Moments, coef: Array, intercept: Array, metric: str, keep: bool
+    backend: Backend,
+    data: Data,
+    layout: Layout,
+    moments: Moments,
+    coef: Array,
+    intercept: Array,
+    metric: str,
+    keep: bool,
 ) -> HeldOut:
     """Score each split's (M, p) models on its test tiles."""
     xp = namespace(coef)

@@ -43,9 +43,7 @@ def objectives(X, y, path, lambdas, l1_ratio=1.0, **options):
 
 
 def worst_violation(X, y, path, **options):
-    return max(
-        reference.kkt_violation(X, y, fit.coef, fit.lam, l1_ratio=path.l1_ratio, **options) for fit in path
-    )
+    return max(reference.kkt_violation(X, y, fit.coef, fit.lam, l1_ratio=path.l1_ratio, **options) for fit in path)
 
 
 def least_squares(X, y):

@@ -25,7 +25,7 @@ def spoiled(array, index, value):
         ({"X": spoiled(X, (19, 0), -np.inf)}, "X must be finite, but is -inf at row 19, column 0"),
         ({"X": spoiled(X, (3, 2), np.inf), "weights": spoiled(ONES, 3, 0)}, "X must be finite.*row 3, column 2"),
         ({"X": spoiled(X, (3, 2), np.nan), "penalty_factor": [0, 1, np.inf, 1]}, "X must be finite.*row 3, column 2"),
-        ({"X": np.ma.masked_array(X, X == X[1, 1])}, "X must be finite.*row 1, column 1"),
+        ({"X": np.ma.masked_array(X, X[1, 1] == X)}, "X must be finite.*row 1, column 1"),
         ({"X": X * [1, 1e200, 1, 1]}, "Column 1 of X reaches .* Rescale"),
         ({"X": X * [1, 1, 1e-200, 1]}, "Column 2 of X reaches .* Rescale"),
         ({"y": Y * 1e-200}, "y reaches .* Rescale"),

@@ -186,7 +186,9 @@ def test_columns_too_collinear_for_a_gram_matrix_are_not_called_converged():
 def test_any_real_dtype_equals_float64(dtype, intercept):
     X, y = regression()
     X, y = (X > 0).astype(dtype), y.round().astype(int)
-    assert_same_model(*(jpr.cross_validate(*pair, intercept=intercept) for pair in ((X, y), (X.astype(float), 1.0 * y))))
+    assert_same_model(
+        *(jpr.cross_validate(*pair, intercept=intercept) for pair in ((X, y), (X.astype(float), 1.0 * y)))
+    )
 
 
 @pytest.mark.parametrize(

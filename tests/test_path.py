@@ -29,7 +29,9 @@ def test_path_matches_the_reference(seed, n, p, l1_ratio):
     assert_allclose(exact.intercept, expected.intercept, atol=1e-8)
 
 
-@given(seeds, st.integers(12, 120), st.integers(33, 48), ratios, st.sampled_from([0, 0.9, 0.9999]), st.integers(-12, 12))
+@given(
+    seeds, st.integers(12, 120), st.integers(33, 48), ratios, st.sampled_from([0, 0.9, 0.9999]), st.integers(-12, 12)
+)
 def test_hard_problems_are_optimal_at_any_scale(seed, n, p, l1_ratio, correlation, exponent):
     X, y = regression(n, p, seed, correlation)
     X[:, 5], X[:, 6] = X[:, 0] + X[:, 1], -2 * X[:, 2]

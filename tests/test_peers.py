@@ -30,7 +30,9 @@ def test_glmnet(name):
         OUR_NAMES.get(key, key): np.array(value, float) if isinstance(value, list) else value
         for key, value in dict(case["options"]).items()
     }
-    cv = jpr.cross_validate(GLMNET["X"], GLMNET["y"], folds=GLMNET["folds"], lambdas=GLMNET["lambdas"], tol=0, **options)
+    cv = jpr.cross_validate(
+        GLMNET["X"], GLMNET["y"], folds=GLMNET["folds"], lambdas=GLMNET["lambdas"], tol=0, **options
+    )
     for field in ("coef", "intercept", "deviance_ratio"):
         assert_allclose(getattr(cv.path, field), case[field], atol=1e-6, err_msg=field)
     for field in ("mean", "se", "lambda_min", "lambda_1se"):

@@ -36,7 +36,7 @@ def test_a_model_with_an_offset_needs_one_to_predict():
     ("arguments", "message"),
     [
         ({"X": X[:, :3]}, "X has 3 columns, but the model was fitted on 8"),
-        ({"X": np.where(X == X[2, 7], np.nan, X)}, "X must be finite.*row 2, column 7"),
+        ({"X": np.where(X[2, 7] == X, np.nan, X)}, "X must be finite.*row 2, column 7"),
         ({"X": X, "offset": np.full(60, np.inf)}, "offset must be finite"),
         ({"X": X, "kind": "class"}, "kind must be"),
     ],

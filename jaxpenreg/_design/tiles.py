@@ -107,10 +107,10 @@ def _layout(groups: list[list[Split]], n_rows: int, tile_rows: int) -> Layout:
         blocks += [(split.test, first, end, first + k) for k, split in enumerate(group)]
         first = end
 
-    pieces = []
-    for rows, *marks in sorted(blocks, key=lambda block: block[-1] < 0):
+    pieces: list[tuple[Array, ...]] = []
+    for rows, start, end, tester in sorted(blocks, key=lambda block: block[-1] < 0):
         count = -(-len(rows) // tile_rows)
-        pieces += [(rows[k * len(rows) // count : (k + 1) * len(rows) // count], *marks) for k in range(count)]
+        pieces += [(rows[k * len(rows) // count : (k + 1) * len(rows) // count], start, end, tester) for k in range(count)]
     sizes, starts, ends, testers = np.array([(len(rows), *marks) for rows, *marks in pieces]).T
     indices = np.empty((len(pieces), sizes.max()), np.intp)
     for padded, (rows, *_) in zip(indices, pieces, strict=True):

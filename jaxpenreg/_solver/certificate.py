@@ -36,6 +36,11 @@ def rounding_level(l1_norm: Array) -> Array:
     return margin * float(np.finfo(l1_norm.dtype).eps) * (1 + l1_norm)
 
 
+def damping(dtype: np.dtype) -> float:
+    """Curvature that steps add to the Gram's, so as not to chase rounding along a singular direction."""
+    return float(np.finfo(dtype).eps) ** 0.75
+
+
 def assess(penalty: Penalty, point: Point, violation: Array, free: Array, curvature: Array, floor: Array) -> Assessment:
     """Measure `point`, given a lower bound on the Gram's eigenvalues and the previous point's rounding level."""
     tiny = jnp.finfo(violation.dtype).tiny

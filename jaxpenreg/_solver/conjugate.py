@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from jaxpenreg._arrays import Array
 from jaxpenreg._penalties import Penalty
+from jaxpenreg._solver.certificate import damping
 from jaxpenreg._solver.problem import Point
 from jaxpenreg._solver.rows import Rows, combine, get, reduce_together
 
@@ -17,13 +18,16 @@ class Search(NamedTuple):
     slope: Array
 
 
-def line_search(penalty: Penalty, violation: Array, line: Point, ends: Array) -> tuple[Array, Array]:
-    """The best multiple of `line` on the current piece of the penalty, and the largest of `ends`."""
-    slope, curvature, square, nearest = reduce_together(
+def line_search(penalty: Penalty, violation: Array, line: Point, ends: Array) -> tuple[Array, Array, Array]:
+    """The best multiple of `line` on the current piece of the penalty, whether it is flat, and the largest of `ends`.
+
+    A line is flat if the damping is a noticeable part of its curvature.
+    """
+    slope, curvature, square, largest = reduce_together(
         [violation * line.coef, line.coef * (penalty.l2 * line.coef - line.pull), line.coef * line.coef], [ends]
     )
-    precision = jnp.finfo(slope.dtype)
-    return jnp.maximum(slope, 0) / (jnp.maximum(curvature, precision.eps * square) + precision.tiny), nearest
+    added = damping(slope.dtype) * square + jnp.finfo(slope.dtype).tiny
+    return jnp.maximum(slope, 0) / (jnp.maximum(curvature, 0) + added), curvature < 100 * added, largest
 
 
 def conjugate_step(
@@ -40,11 +44,12 @@ def conjugate_step(
     low, high = penalty.piece(point.coef)
     end = jnp.where(direction > 0, high, low)
     closeness = jnp.where(direction == 0, 0, direction / (end - point.coef))
-    length, closest = line_search(penalty, residual, line, closeness)
+    length, flat, closest = line_search(penalty, residual, line, closeness)
     blocked = length * closest >= 1
     length = jnp.where(blocked, 1 / closest, length)
 
     # Coefficients that arrive together, up to rounding, all land exactly.
     arrived = length * closeness >= 1 - 8 * jnp.finfo(gram.dtype).eps
     coef = jnp.where(arrived, end, point.coef + length * direction)
-    return Point(coef, point.pull + length * line.pull), Search(direction, slope), blocked
+    # Along a flat line the damping moves the target with every step, so directions cannot stay conjugate.
+    return Point(coef, point.pull + length * line.pull), Search(direction, jnp.where(flat, jnp.inf, slope)), blocked

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxpenreg._arrays import Array
-from jaxpenreg._penalties import Penalty
+from jaxpenreg._penalties import Penalty, is_free
 from jaxpenreg._solver.certificate import Assessment, assess
 from jaxpenreg._solver.conjugate import Search, conjugate_step
 from jaxpenreg._solver.factor import Factor, apply, empty_factor, follow
@@ -52,8 +52,7 @@ def descend(
 
     def one_pass(loop: _Loop) -> _Loop:
         state, floor = loop.state, loop.state.assessment.floor
-        low, high = penalty.piece(state.point.coef)
-        free = (low < state.point.coef) & (state.point.coef < high)
+        free = is_free(penalty, state.point.coef)
         violation = penalty.violation(*state.point)
         # A tie with a free coefficient carries that one's rounding as well as its own.
         violation *= free | (abs(violation) > 2 * floor)
@@ -73,7 +72,9 @@ def descend(
             swept = loop.state._replace(point=sweep(gram, penalty, state.point, rows))
             return loop._replace(state=swept, last=lax.select(stop, _STOPPED, _SWEPT))
 
-        return lax.cond(sweeping | stop, sweep_pass, lambda: _conjugate_pass(gram, penalty, loop, violation, live, rows))
+        return lax.cond(
+            sweeping | stop, sweep_pass, lambda: _conjugate_pass(gram, penalty, loop, violation, live, rows)
+        )
 
     start = _Loop(state, Search(state.point.coef, np.ones((), gram.dtype)), _STARTED, np.int32(0))
     end = lax.while_loop(lambda loop: loop.last != _STOPPED, one_pass, start)

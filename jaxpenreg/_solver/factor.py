@@ -10,14 +10,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpenreg._arrays import Array
+from jaxpenreg._solver.certificate import damping
 from jaxpenreg._solver.rows import Index, Rows, choose, combine, for_rows, get, put, reduce_together
 
 
 class Factor(NamedTuple):
-    """A matrix R such that `R.T @ R` inverts `gram + diag(ridge)` on `members`. Other entries mean nothing.
+    """A matrix R such that `R.T @ R` inverts `gram + diag(ridge + damping)` on `members`.
 
-    `root[:, 0]` is `R.T` and `root[:, 1]` is R. With both at hand every product is a sum of rows, which XLA
-    compiles to three times the speed of a loop of dot products.
+    Other entries mean nothing. `root[:, 0]` is `R.T` and `root[:, 1]` is R. With both at hand every product is a
+    sum of rows, which XLA compiles to three times the speed of a loop of dot products.
     """
 
     root: Array
@@ -64,11 +65,10 @@ def follow(factor: Factor, gram: Array, support: Array) -> Factor:
 
         root = for_rows(Rows(rows.indices, rows.size * leaving), reflect, root)
 
-        # To enter: the new row of R is the part of column j that the members cannot explain. The margin keeps it
+        # To enter: the new row of R is the part of column j that the members cannot explain. The damping keeps it
         # finite for a dependent column. The next step then runs along the dependency until a coefficient is zero.
-        unexplained = abs(pivot + get(factor.ridge, j) - square)
-        eps = float(jnp.finfo(gram.dtype).eps)
-        margin = eps ** (2 / 3) + 32 * eps * size
+        unexplained = abs(pivot + get(factor.ridge, j) + damping(gram.dtype) - square)
+        margin = jnp.finfo(gram.dtype).eps * (1 + size)
         new = (is_j - solved) / jnp.sqrt(unexplained + margin)
         root = put(root, j, jnp.where(jnp.arange(2)[:, None] == 0, 0, new))
         return lax.dynamic_update_slice(root, new[:, None, None], (Index(0), Index(0), j)), members ^ is_j

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxpenreg._arrays import Array
-from jaxpenreg._penalties import Penalty
+from jaxpenreg._penalties import Penalty, is_free
 from jaxpenreg._solver.conjugate import line_search
 from jaxpenreg._solver.descent import State, descend, initial_state
 from jaxpenreg._solver.problem import Point, Quadratic
@@ -71,12 +71,12 @@ def _extrapolate(problem: Quadratic, penalty: Penalty, walk: _Walk, allowance: A
     The pull follows the segment at no cost, but its rounding grows. Beyond `allowance`, it is computed afresh.
     """
     point, segment = walk.state.point, walk.segment
-    length, _ = line_search(penalty, penalty.violation(*point), segment, point.coef)
+    length, _, _ = line_search(penalty, penalty.violation(*point), segment, point.coef)
     # A very short segment is mostly rounding, so it is never stretched far.
     length = jnp.minimum(length, 2)
     low, high = penalty.piece(point.coef)
     ahead = point.coef + length * segment.coef
-    coef = jnp.where((low < point.coef) & (point.coef < high), jnp.clip(ahead, low, high), point.coef)
+    coef = jnp.where(is_free(penalty, point.coef), jnp.clip(ahead, low, high), point.coef)
 
     drift = walk.drift * (1 + 2 * length) + 1
     afresh = ~(drift * walk.state.assessment.floor < allowance)
@@ -116,7 +116,8 @@ def solve_lane(
             [coef * (problem.linear + pull), coef * coef], [unit.entry_levels(coef, pull * (abs(pull) > floor))]
         )
         figures = [error <= tol, jnp.maximum(inside, outside), passes, explained, square_norm]
-        row = Solution(coef, jnp.array(figures, coef.dtype))
+        dust = is_free(penalty, coef) & (abs(coef) * (1 + penalty.l2) <= 8 * floor)
+        row = Solution(jnp.where(dust, 0, coef), jnp.array(figures, coef.dtype))
         solution = jax.tree.map(lambda rows, value: put(rows, walk.index, value), walk.solution, row)
         segment = jax.tree.map(jnp.subtract, state.point, walk.state.point)
         reach = _LONGEST_FALL * jnp.minimum(jnp.minimum(lam, entry), jnp.finfo(lam.dtype).max)
