@@ -16,7 +16,9 @@ from benchmarks.workloads import TASKS, WORKLOADS, MissingDataError
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     for name, choices in (("workloads", WORKLOADS), ("tasks", TASKS), ("contestants", CONTESTANTS)):
-        parser.add_argument(f"--{name}", nargs="+", choices=list(choices), default=list(choices))
+        parser.add_argument(
+            f"--{name}", nargs="+", choices=list(choices), default=None if name == "workloads" else list(choices)
+        )
     parser.add_argument("--seconds", type=float, default=1.5, help="time to spend on each setting's warm calls")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark"), help="folder for the results")
     arguments = parser.parse_args()
@@ -38,17 +40,15 @@ def main() -> None:
         "rows": [],
     }
     arguments.out.mkdir(parents=True, exist_ok=True)
-    for workload in arguments.workloads:
-        try:
-            X, y = WORKLOADS[workload]()
-        except MissingDataError as error:
-            run["skipped"][workload] = str(error)
-            continue
-        for task in arguments.tasks:
-            print(f"{workload}: {task}", file=sys.stderr)
-            results = [
-                found._asdict() for found in measure(X, y, TASKS[task], list(run["versions"]), arguments.seconds)
-            ]
+    for task in arguments.tasks:
+        for workload in arguments.workloads or TASKS[task].workloads:
+            try:
+                X, y = WORKLOADS[workload]()
+            except MissingDataError as error:
+                run["skipped"][workload] = str(error)
+                continue
+            print(f"{task}: {workload}", file=sys.stderr)
+            results = [row._asdict() for row in measure(X, y, TASKS[task], list(run["versions"]), arguments.seconds)]
             run["rows"].append({"workload": workload, "task": task, "n": len(X), "p": X.shape[1], "results": results})
     (arguments.out / "results.json").write_text(json.dumps(run, indent=1) + "\n")
     (arguments.out / "results.md").write_text(markdown(run))

@@ -22,14 +22,28 @@ class Problem(NamedTuple):
     l1_ratios: np.ndarray
     lambdas: np.ndarray
 
+    def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(np.flatnonzero(self.folds != k), np.flatnonzero(self.folds == k)) for k in np.unique(self.folds)]
+
+
+STEPWISE_FEATURES, STAGEWISE_STEP, STAGEWISE_STEPS = 5, 0.004, 350
+
 
 class Contestant:
+    """It has a method `(problem, tol, jobs)` for each task's action that it can do.
+
+    `paths` and `lars_on_grid` return (A, L, p) coefficients on all rows, in the units of X.
+    """
+
     distribution: str
     module: str
-    # The default first, then ever looser ones.
-    tolerances: tuple[float, ...]
+    # For coordinate descent: the default first, then ever looser ones.
+    tolerances: tuple[float, ...] = (0,)
     # Whether cross-validation has a serial and a parallel mode to choose between.
     has_jobs = True
+
+    def can_do(self, action: str) -> bool:
+        return hasattr(self, action)
 
     def version(self) -> str | None:
         """None if it is not installed."""
@@ -43,13 +57,6 @@ class Contestant:
 
     def load(self) -> Any:
         return importlib.import_module(self.module)
-
-    def paths(self, problem: Problem, tol: float, jobs: int) -> np.ndarray:
-        """(A, L, p) coefficients on all rows, in the units of X."""
-        raise NotImplementedError
-
-    def cross_validate(self, problem: Problem, tol: float, jobs: int) -> object:
-        raise NotImplementedError
 
 
 class Jaxpenreg(Contestant):
@@ -66,6 +73,25 @@ class Jaxpenreg(Contestant):
     def cross_validate(self, problem: Problem, tol: float, jobs: int) -> object:
         X, y, folds, l1_ratios, lambdas = problem
         return self.load().cross_validate(X, y, folds=folds, l1_ratio=l1_ratios, lambdas=lambdas, tol=tol)
+
+    def lars_path(self, problem: Problem, tol: float, jobs: int) -> Any:
+        return self.load().lars_path(problem.X, problem.y, lasso=True)
+
+    def lars_on_grid(self, problem: Problem, tol: float, jobs: int) -> np.ndarray:
+        path = self.lars_path(problem, tol, jobs)
+        return np.array([[path.at(lam=lam).coef for lam in problem.lambdas[0]]])
+
+    def _by_method(self, problem: Problem, method: str, **options: float) -> object:
+        return self.load().cross_validate(problem.X, problem.y, folds=problem.folds, method=method, **options)
+
+    def lars_cv(self, problem: Problem, tol: float, jobs: int) -> object:
+        return self._by_method(problem, "lasso_lars")
+
+    def stepwise_cv(self, problem: Problem, tol: float, jobs: int) -> object:
+        return self._by_method(problem, "stepwise", max_features=STEPWISE_FEATURES)
+
+    def stagewise_cv(self, problem: Problem, tol: float, jobs: int) -> object:
+        return self._by_method(problem, "stagewise", step=STAGEWISE_STEP, n_steps=STAGEWISE_STEPS)
 
 
 class ScikitLearn(Contestant):
@@ -88,15 +114,57 @@ class ScikitLearn(Contestant):
         return np.array(coefs) / spread
 
     def cross_validate(self, problem: Problem, tol: float, jobs: int) -> object:
-        from sklearn.model_selection import PredefinedSplit
-
         # It cannot be given a grid for each mix, but its default recipe is ours.
         first = problem.lambdas[0]
         grid = {"alphas": first} if len(problem.lambdas) == 1 else {"alphas": len(first), "eps": first[-1] / first[0]}
         search = self.load().ElasticNetCV(
-            l1_ratio=problem.l1_ratios, cv=PredefinedSplit(problem.folds), tol=tol, n_jobs=jobs, copy_X=False, **grid
+            l1_ratio=problem.l1_ratios, cv=problem.splits(), tol=tol, n_jobs=jobs, copy_X=False, **grid
         )
         return search.fit(self._scaled(problem.X)[0], problem.y)
+
+    def lars_path(self, problem: Problem, tol: float, jobs: int) -> tuple[np.ndarray, np.ndarray]:
+        (X, spread), y = self._scaled(problem.X), problem.y - problem.y.mean()
+        # Its default of 500 steps would cut some paths short.
+        knots, _, coef = self.load().lars_path(X, y, Gram="auto", method="lasso", max_iter=10**5, copy_X=False)
+        return knots, coef.T / spread
+
+    def lars_on_grid(self, problem: Problem, tol: float, jobs: int) -> np.ndarray:
+        knots, coef = self.lars_path(problem, tol, jobs)
+        return np.array([np.interp(-problem.lambdas[0], -knots, column) for column in coef.T]).T[None]
+
+    def lars_cv(self, problem: Problem, tol: float, jobs: int) -> object:
+        search = self.load().LassoLarsCV(cv=problem.splits(), max_iter=10**5, n_jobs=jobs, copy_X=False)
+        return search.fit(self._scaled(problem.X)[0], problem.y)
+
+    def stepwise_cv(self, problem: Problem, tol: float, jobs: int) -> object:
+        from sklearn.feature_selection import SequentialFeatureSelector
+
+        options = {"n_features_to_select": STEPWISE_FEATURES, "scoring": "neg_mean_squared_error", "n_jobs": jobs}
+        selector = SequentialFeatureSelector(self.load().LinearRegression(), cv=problem.splits(), **options)
+        return selector.fit(problem.X, problem.y)
+
+
+class NumpyLoop(Contestant):
+    """Forward stagewise as one would write it in NumPy: one matrix product over the rows for each step."""
+
+    distribution, module, has_jobs = "numpy", "numpy", False
+
+    def stagewise_cv(self, problem: Problem, tol: float, jobs: int) -> object:
+        errors = []
+        for train, test in [*problem.splits(), (slice(None), slice(0))]:
+            X, y = problem.X[train], problem.y[train]
+            mean, spread = X.mean(axis=0), X.std(axis=0)
+            spread[spread == 0] = 1
+            X, residual, step = (X - mean) / spread, y - y.mean(), STAGEWISE_STEP * y.std()
+            moves = np.zeros((STAGEWISE_STEPS + 1, X.shape[1]))
+            for move in moves[1:]:
+                pull = residual @ X
+                column = abs(pull).argmax()
+                move[column] = step * np.sign(pull[column])
+                residual -= move[column] * X[:, column]
+            predictions = moves.cumsum(axis=0) @ ((problem.X[test] - mean) / spread).T + y.mean()
+            errors.append(((predictions - problem.y[test]) ** 2).sum(axis=1))
+        return np.sum(errors, axis=0) / len(problem.y)
 
 
 class Glmnet(Contestant):
@@ -104,6 +172,9 @@ class Glmnet(Contestant):
 
     tolerances = (1e-7, 1e-6, 1e-5, 1e-4)
     _rscript = os.environ.get("RSCRIPT", "Rscript")
+
+    def can_do(self, action: str) -> bool:
+        return action in ("paths", "cross_validate")
 
     def version(self) -> str | None:
         if shutil.which(self._rscript) is None:
@@ -116,4 +187,9 @@ class Glmnet(Contestant):
 
 
 OURS = "jaxpenreg"
-CONTESTANTS: dict[str, Contestant] = {OURS: Jaxpenreg(), "scikit-learn": ScikitLearn(), "glmnet": Glmnet()}
+CONTESTANTS: dict[str, Contestant] = {
+    OURS: Jaxpenreg(),
+    "scikit-learn": ScikitLearn(),
+    "glmnet": Glmnet(),
+    "NumPy": NumpyLoop(),
+}

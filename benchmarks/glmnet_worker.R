@@ -35,4 +35,4 @@ while (!length(times) || (job$seconds > 0 && (length(times) < 2 || sum(times[-1]
 }
 write_json(list(times = I(times), peak_mb = memory_mb("VmHWM") - before), "result.json",
            auto_unbox = TRUE, digits = NA, na = "null")
-if (job$action == "paths") writeBin(unlist(lapply(result, function(fit) as.vector(fit$beta))), "coef")
+if (job$seconds == 0) writeBin(unlist(lapply(result, function(fit) as.vector(fit$beta))), "coef")

@@ -2,8 +2,8 @@
 
 A worker gets a folder. It holds each field of `Problem` as row-major float64 bytes, and `job.json` with the
 contestant, action, tol, jobs and seconds. The worker calls the action once and then, unless seconds is 0, again until
-that time has passed. It writes `result.json` with every call's time and the peak memory and, after `paths`, the
-coefficients as `coef`.
+that time has passed. It writes `result.json` with every call's time and the peak memory and, if seconds is 0, the
+coefficients that the action returned as `coef`.
 """
 
 import json
@@ -29,7 +29,7 @@ class Measurement(NamedTuple):
     warm_s: float
     first_s: float
     peak_mb: float | None
-    error: float
+    error: float | None
     tol: float
     jobs: int
 
@@ -60,21 +60,21 @@ def measure(X: np.ndarray, y: np.ndarray, task: Task, names: list[str], seconds:
             return json.loads((folder / "result.json").read_text())
 
         def error(contestant: str, tol: float) -> float:
-            run(contestant, "paths", tol, 1, 0)
+            run(contestant, task.judged_by, tol, 1, 0)
             coef = np.fromfile(folder / "coef").reshape(*problem.lambdas.shape, -1)
             # Both ways, so that a contestant that beat the supposed optimum would show.
             return float(abs(objectives(problem, coef) - optimum).max())
 
-        for contestant in names:
+        for contestant in (name for name in names if CONTESTANTS[name].can_do(task.action)):
             # A tighter tolerance than the default would only be slower, so just the looser ones are tried.
-            tol, *looser = CONTESTANTS[contestant].tolerances
-            reached = error(contestant, tol)
-            for candidate in looser if reached <= ACCURACY else []:
+            tol, *looser = CONTESTANTS[contestant].tolerances if task.judged_by == "paths" else (0,)
+            reached = error(contestant, tol) if task.judged_by else None
+            for candidate in looser if looser and reached <= ACCURACY else []:
                 if (found := error(contestant, candidate)) > ACCURACY:
                     break
                 tol, reached = candidate, found
 
-            both = task.action == "cross_validate" and CONTESTANTS[contestant].has_jobs
+            both = "path" not in task.action and CONTESTANTS[contestant].has_jobs
             runs = []
             for jobs in sorted({1, os.cpu_count() or 1}) if both else [1]:
                 result = run(contestant, task.action, tol, jobs, seconds)

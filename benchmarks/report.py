@@ -32,8 +32,11 @@ def _table(rows: list[dict[str, Any]]) -> list[str]:
                 _milliseconds(result["warm_s"]),
                 _milliseconds(result["first_s"]),
                 "" if result["peak_mb"] is None else f"{result['peak_mb']:.0f}",
-                f"{result['error']:.0e}",
-                f"tol {result['tol']:.0e}" + (f", {result['jobs']} jobs" if result["jobs"] > 1 else ""),
+                "" if result["error"] is None else f"{result['error']:.0e}",
+                ", ".join(
+                    [f"tol {result['tol']:.0e}"] * bool(result["tol"])
+                    + [f"{result['jobs']} jobs"] * (result["jobs"] > 1)
+                ),
                 f"**{ratio:.1f}x**" if ratio and result["contestant"] == OURS else "",
             ]
             lines.append(f"| {' | '.join(cells)} |")

@@ -33,7 +33,7 @@ def main(folder: Path) -> None:
         result = action(problem, job["tol"], job["jobs"])
         times.append(time.perf_counter() - start)
     (folder / "result.json").write_text(json.dumps({"times": times, "peak_mb": memory_mb("VmHWM") - before}))
-    if job["action"] == "paths":
+    if not job["seconds"]:
         result.tofile(folder / "coef")
 
 

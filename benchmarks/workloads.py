@@ -1,4 +1,4 @@
-"""The data sets and the tasks. A new workload is one entry in `WORKLOADS`: a function that returns X and y."""
+"""The data sets and the tasks. A new workload is an entry in `WORKLOADS`: a function that returns X and y."""
 
 import os
 from collections.abc import Callable
@@ -67,17 +67,30 @@ WORKLOADS: dict[str, Callable[[], XY]] = {
     "tall": partial(synthetic, 50_000, 200, neighbours=0.5),
     "mid": partial(synthetic, 2000, 500, neighbours=0.5),
     "correlated": partial(synthetic, 1000, 200, all_pairs=0.9),
+    "riboflavin": partial(arrays, "riboflavin"),
 }
 
 
 class Task(NamedTuple):
     title: str
-    action: str  # The contestant's method that is timed.
-    l1_ratios: tuple[float, ...]
+    action: str  # The contestants' method that is timed. Those that lack it sit out.
+    workloads: tuple[str, ...]  # What it runs on, unless the command line names others.
+    judged_by: str | None = None  # The method that gives coefficients on the grid, for the objective error.
+    l1_ratios: tuple[float, ...] = (1.0,)
 
 
+DENSE = ("wine", "diabetes", "tecator", "ames", "tall", "mid", "correlated")
+GREEDY = ("wine", "mid", "riboflavin")
 TASKS = {
-    "cv": Task("Lasso, 10-fold cross-validation", "cross_validate", (1.0,)),
-    "cv5": Task("Elastic net, 10-fold cross-validation over five mixes", "cross_validate", (0.1, 0.5, 0.7, 0.9, 1.0)),
-    "path": Task("Lasso, one path", "paths", (1.0,)),
+    "cv": Task("Lasso, cross-validation", "cross_validate", DENSE, "paths"),
+    "cv5": Task(
+        "Elastic net, cross-validation over five mixes", "cross_validate", DENSE, "paths", (0.1, 0.5, 0.7, 0.9, 1.0)
+    ),
+    "path": Task("Lasso, one path", "paths", DENSE, "paths"),
+    "lars_cv": Task("Lasso by LARS, cross-validation", "lars_cv", GREEDY, "lars_on_grid"),
+    "lars_path": Task("Lasso by LARS, one path", "lars_path", GREEDY, "lars_on_grid"),
+    "stepwise_cv": Task(
+        "Forward stepwise to five features, cross-validation", "stepwise_cv", ("wine", "diabetes", "tecator")
+    ),
+    "stagewise_cv": Task("Forward stagewise, 350 steps, cross-validation", "stagewise_cv", GREEDY),
 }

@@ -1,10 +1,29 @@
-"""The lasso, ridge and elastic net, with batched cross-validation, in JAX."""
+"""The lasso, elastic net and LARS, with batched cross-validation, in JAX."""
 
+from jaxpenreg import plot, reference
+from jaxpenreg._criteria import InformationCriteria, information_criteria
 from jaxpenreg._cross_validation import cross_validate
 from jaxpenreg._dispatch import ConvergenceWarning
-from jaxpenreg._path import fit, fit_path
+from jaxpenreg._path import fit, fit_path, lars_path, stagewise_path, stepwise_path
 from jaxpenreg._results import CrossValidation, Fit, Path
+from jaxpenreg._zou_hastie import zou_hastie_path
 
 __version__ = "0.1.0"
 
-__all__ = ["ConvergenceWarning", "CrossValidation", "Fit", "Path", "cross_validate", "fit", "fit_path"]
+__all__ = [
+    "ConvergenceWarning",
+    "CrossValidation",
+    "Fit",
+    "InformationCriteria",
+    "Path",
+    "cross_validate",
+    "fit",
+    "fit_path",
+    "information_criteria",
+    "lars_path",
+    "plot",
+    "reference",
+    "stagewise_path",
+    "stepwise_path",
+    "zou_hastie_path",
+]

@@ -42,6 +42,16 @@ def add_at(total: Array, rows: Array, values: Array) -> Array:
     return total
 
 
+def set_columns(values: Array, columns: Array, n_columns: int) -> Array:
+    """A matrix of zeros with `values` in its distinct `columns`. Values for column `n_columns` are dropped."""
+    xp = namespace(values)
+    if xp is jnp:
+        return jnp.zeros((len(values), n_columns), values.dtype).at[:, columns].set(values, mode="drop")
+    places = np.zeros(n_columns + 1, np.intp)
+    places[columns] = np.arange(1, len(columns) + 1)
+    return np.concatenate([np.zeros((len(values), 1)), values], axis=1).take(places[:-1], axis=1)
+
+
 def bucket(size: int, least: int) -> int:
     """Round up to a multiple of `least`, four sizes per doubling, so that shapes seldom differ."""
     step = max(least, 1 << max(size.bit_length() - 3, 0))

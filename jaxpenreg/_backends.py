@@ -6,8 +6,10 @@ and transforms, with everything in one traced program.
 """
 
 import contextlib
+import math
+import operator
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -17,7 +19,7 @@ from jax import lax
 
 from jaxpenreg._arrays import Array, bucket
 from jaxpenreg._penalties import ElasticNet
-from jaxpenreg._solver.batch import solve_lanes
+from jaxpenreg._solver.batch import in_batches, solve_lanes
 from jaxpenreg._solver.lane import Limits, Solution
 from jaxpenreg._solver.problem import Quadratic
 from jaxpenreg._threads import CORES, run_tasks, serial_blas
@@ -40,6 +42,15 @@ class Backend(Protocol):
     def solve(self, problems: Quadratic, penalties: ElasticNet, lambdas: Array, limits: Limits) -> Solution:
         """Solve (S,) problems with (S, A) penalties at (A, L) falling lambdas."""
 
+    def map_lanes(self, kernel: Callable[[Any, Any], Output], lanes: Any, setting: Hashable, n_columns: int) -> Output:
+        """Compile `kernel(lane, setting)` and run it on stacked lanes. A lane of zeros must be harmless."""
+
+    def capacity(self, size: int) -> int:
+        """The size to pad `size` to."""
+
+    def padded(self, array: Array, shape: tuple[int, ...]) -> Array:
+        """`array` filled up with zeros to a shape made of capacities."""
+
 
 class Device:
     def __init__(self, width: int | None) -> None:
@@ -54,9 +65,21 @@ class Device:
 
     def solve(self, problems: Quadratic, penalties: ElasticNet, lambdas: Array, limits: Limits) -> Solution:
         count, n_columns = problems.linear.shape
-        # A CPU is fastest with one Gram in its cache. An accelerator takes as many lanes as fit in about 2 GB.
-        width = self._width or (1 if jax.default_backend() == "cpu" else max(2**26 // n_columns**2, 1))
-        return solve_lanes(problems, penalties, lambdas, jnp.full(count, lambdas.shape[1], jnp.uint32), limits, width)
+        counts = jnp.full(count, lambdas.shape[1], jnp.uint32)
+        return solve_lanes(problems, penalties, lambdas, counts, limits, self._batch_width(n_columns))
+
+    def map_lanes(self, kernel: Callable[[Any, Any], Output], lanes: Any, setting: Hashable, n_columns: int) -> Output:
+        return _run_lanes(lanes, kernel, setting, self._batch_width(n_columns))
+
+    def capacity(self, size: int) -> int:
+        return size
+
+    def padded(self, array: Array, shape: tuple[int, ...]) -> Array:
+        return array
+
+    def _batch_width(self, n_columns: int) -> int:
+        """A CPU is fastest with one Gram in its cache. An accelerator takes as many lanes as fit in about 2 GB."""
+        return self._width or (1 if jax.default_backend() == "cpu" else max(2**26 // n_columns**2, 1))
 
 
 class Host(contextlib.ExitStack):
@@ -76,33 +99,44 @@ class Host(contextlib.ExitStack):
         count, n_ratios, n_columns = penalties.l1.shape
         n_lambdas, slots = lambdas.shape[1], self._slots(n_ratios, n_columns)
         # Every size is padded, so that one compiled solver serves many fold counts, grids and widths.
-        size, calls = bucket(n_columns, 16), -(-count // slots)
-        gram = _padded(problems.gram, (calls * slots, size, size))
+        size, calls = self.capacity(n_columns), -(-count // slots)
+        gram = self.padded(problems.gram, (calls * slots, size, size))
         vectors = np.zeros((calls * slots, 1 + len(penalties) * n_ratios, size))
         vectors[:count, :, :n_columns] = np.concatenate([problems.linear[:, None], *penalties], axis=1)
         # One array for the small arguments and one for the small results: each array costs time to hand over.
         settings = np.zeros((calls, 4 + n_ratios * bucket(n_lambdas, 128)))
         settings[:, :3], settings[:, 3] = (*limits, n_lambdas), np.arange(count, 0, -slots)
         settings[:, 4:].reshape(calls, n_ratios, -1)[..., :n_lambdas] = lambdas
-        results: list[Any] = [None] * calls
-
-        def call(index: int) -> None:
-            piece = slice(index * slots, (index + 1) * slots)
-            arguments = gram[piece], vectors[piece], settings[index]
-            with jax.enable_x64(True):
-                results[index] = [np.asarray(array) for array in _compiled(arguments, self._width)(*arguments)]
-
-        run_tasks(call, calls)
-        coef, report = (np.concatenate(arrays) if calls > 1 else arrays[0] for arrays in zip(*results, strict=True))
+        pieces = [(gram[k * slots :][:slots], vectors[k * slots :][:slots], settings[k]) for k in range(calls)]
+        coef, report = _call_compiled(_solve_packed, pieces, self._width)
         return Solution(coef[:count, :, :n_lambdas, :n_columns], report[:count, :, :n_lambdas])
+
+    def map_lanes(self, kernel: Callable[[Any, Any], Output], lanes: Any, setting: Hashable, n_columns: int) -> Output:
+        count, slots = len(jax.tree.leaves(lanes)[0]), self._slots(1, n_columns)
+        if count % slots:
+            lanes = jax.tree.map(lambda array: self.padded(array, (count + -count % slots, *array.shape[1:])), lanes)
+        pieces = [jax.tree.map(operator.itemgetter(slice(k, k + slots)), (lanes,)) for k in range(0, count, slots)]
+        outputs = _call_compiled(_run_lanes, pieces, kernel, setting, self._width)
+        return jax.tree.map(lambda array: array[:count], outputs)
+
+    def capacity(self, size: int) -> int:
+        return bucket(size, 16)
+
+    def padded(self, array: Array, shape: tuple[int, ...]) -> Array:
+        # At a multiple of 64 bytes, JAX can use it without copying it again.
+        size = math.prod(shape)
+        space = np.zeros(size + 64, array.dtype)
+        start = -space.__array_interface__["data"][0] % 64 // array.itemsize
+        padded = space[start : start + size].reshape(shape)
+        padded[tuple(map(slice, array.shape))] = array
+        return padded
 
     def _slots(self, n_ratios: int, n_columns: int) -> int:
         """Problems per call. Small ones share calls so that 10 folds and the full fit make one call per core."""
         return max(-(-11 // CORES) if n_columns <= _SMALL_WIDTH else 1, min(self._width // n_ratios, 32))
 
     def _in_pieces(self, function: Callable[..., Output], stacked: tuple[Any, ...], step: int) -> Output:
-        leaves, structure = jax.tree.flatten(stacked)
-        count = len(leaves[0])
+        count = len(jax.tree.leaves(stacked)[0])
         if count <= step:
             return function(*stacked)
         lock = threading.Lock()
@@ -111,7 +145,7 @@ class Host(contextlib.ExitStack):
         def task(index: int) -> None:
             piece = slice(index * step, (index + 1) * step)
             with np.errstate(all="ignore"):
-                result = function(*structure.unflatten([leaf[piece] for leaf in leaves]))
+                result = function(*jax.tree.map(operator.itemgetter(piece), stacked))
             with lock:
                 if not outputs:
                     outputs.append(jax.tree.map(lambda leaf: np.empty((count, *leaf.shape[1:]), leaf.dtype), result))
@@ -133,26 +167,32 @@ def _solve_packed(gram: Array, vectors: Array, settings: Array, width: int) -> S
     return solve_lanes(Quadratic(gram, vectors[:, 0]), penalties, lambdas, counts, limits, width)
 
 
+def _run_lanes(lanes: Any, kernel: Callable[[Any, Any], Output], setting: Hashable, width: int) -> Output:
+    return in_batches(lambda lane: kernel(lane, setting), min(width, len(jax.tree.leaves(lanes)[0])), lanes)
+
+
 _compiling = threading.Lock()
-_executables: dict[Any, Callable[..., Solution]] = {}
+_executables: dict[Any, Callable[..., Any]] = {}
 
 
-def _compiled(arguments: tuple[Array, ...], width: int) -> Callable[..., Solution]:
-    """The solver, compiled ahead of time: it then runs at once even while a caller's `jit` is tracing."""
-    key = (arguments[1].shape, arguments[2].shape, width)
+def _call_compiled(function: Callable[..., Output], pieces: list[tuple[Any, ...]], *static: Hashable) -> Output:
+    """Join the outputs of `function(*piece, *static)` for pieces of one shape, run in float64 on all cores.
+
+    Compiled ahead of time, it runs at once even while a caller's `jit` is tracing.
+    """
+    leaves, structure = jax.tree.flatten(pieces[0])
+    key = (function, static, structure, *(leaf.shape for leaf in leaves))
     with _compiling:
         if key not in _executables:
-            lowered = jax.jit(_solve_packed, static_argnums=3).lower(*arguments, width)
-            # The higher levels take longer to compile and run no faster.
-            _executables[key] = lowered.compile({"xla_backend_optimization_level": 1})
-        return _executables[key]
+            with jax.enable_x64(True):
+                lowered = jax.jit(lambda *piece: function(*piece, *static)).lower(*pieces[0])
+                # The higher levels take longer to compile and run no faster.
+                _executables[key] = lowered.compile({"xla_backend_optimization_level": 1})
+    outputs: list[Any] = [None] * len(pieces)
 
+    def call(index: int) -> None:
+        with jax.enable_x64(True):
+            outputs[index] = jax.tree.map(np.asarray, _executables[key](*pieces[index]))
 
-def _padded(array: Array, shape: tuple[int, int, int]) -> Array:
-    """A copy filled up with zeros, at a multiple of 64 bytes so that JAX can use it without copying it again."""
-    size = shape[0] * shape[1] * shape[2]
-    space = np.zeros(size + 8)
-    start = -space.__array_interface__["data"][0] % 64 // 8
-    padded = space[start : start + size].reshape(shape)
-    padded[: array.shape[0], : array.shape[1], : array.shape[2]] = array
-    return padded
+    run_tasks(call, len(pieces))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *outputs) if len(pieces) > 1 else outputs[0]

@@ -1,23 +1,32 @@
 """Cross-validation: every fold, mix and lambda, and the fit on all rows, in one call."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxpenreg._arrays import Array, add_at, namespace
+from jaxpenreg._arrays import Array, add_at, is_traced, namespace
 from jaxpenreg._backends import Backend
 from jaxpenreg._checks import Checks, as_flag, as_floats
-from jaxpenreg._design.moments import Moments, merge
-from jaxpenreg._design.scaling import scale
 from jaxpenreg._design.tiles import ALL_ROWS, Data, Layout
 from jaxpenreg._dispatch import run
+from jaxpenreg._fitting import layout_moments, trimmed
 from jaxpenreg._folds import Folds, make_splits
-from jaxpenreg._inputs import Job, read_grid, read_job
-from jaxpenreg._options import PathOptions, shared_keywords
-from jaxpenreg._path import Models, Start, begin, layout_moments, make_path, solve_models, trimmed
+from jaxpenreg._inputs import (
+    STAGEWISE_STEP,
+    STAGEWISE_STEPS,
+    STEP_OPTIONS,
+    Grid,
+    Job,
+    Steps,
+    read_grid,
+    read_job,
+    read_steps,
+)
+from jaxpenreg._options import DEFAULTS, DesignOptions, PathOptions, shared_keywords
+from jaxpenreg._path import start_fitter
 from jaxpenreg._results import CrossValidation
 from jaxpenreg._scores import METRICS, choose, score_layout, summarise
 
@@ -33,9 +42,14 @@ def cross_validate(
     seed: int = 0,
     keep_predictions: bool = False,
     l1_ratio: ArrayLike = 1.0,
+    method: Literal["elastic_net", "lars", "lasso_lars", "stagewise", "stepwise"] = "elastic_net",
+    max_steps: int | None = None,
+    step: ArrayLike | None = None,
+    n_steps: int | None = None,
+    max_features: int | None = None,
     **options: Unpack[PathOptions],
 ) -> CrossValidation:
-    """Choose lambda, and perhaps `l1_ratio`, for the objective of `fit` by held-out error.
+    """Choose a model along a path by held-out error: lambda and perhaps `l1_ratio`, or a greedy method's step.
 
     All folds use the grid of the whole data. Each centres and scales on its own training rows.
 
@@ -56,16 +70,51 @@ def cross_validate(
         seed: Shuffles the rows when `folds` is a count.
         keep_predictions: Also return every row's out-of-fold predictions.
         l1_ratio: One mix from 0 (ridge) to 1 (lasso), or a sequence of them to choose among.
+        method: The elastic net of `fit_path`, or a greedy path. "lasso_lars" is scored at the knots of all the rows,
+            and the other three by step. They take `weights`, `standardize`, `intercept` and `schedule`.
+        max_steps: As in `lars_path`.
+        step, n_steps: As in `stagewise_path`, with the same defaults.
+        max_features: As in `stepwise_path`.
     """
     metric = "deviance" if metric is None else metric
     if not isinstance(metric, str) or metric not in METRICS:
         raise ValueError(f"metric must be one of {', '.join(map(repr, METRICS))}, but is {metric!r}.")
     keep = as_flag("keep_predictions", keep_predictions)
     checks, l1_ratios = Checks(), as_floats("l1_ratio", l1_ratio)
-    job = read_job(X, y, read_grid(l1_ratios, options, checks), options, checks)
+    own = {"max_steps": max_steps, "step": step, "n_steps": n_steps, "max_features": max_features}
+    job = read_job(X, y, _read_plan(method, l1_ratios, own, options, checks), options, checks)
     splits = make_splits(folds, groups, seed, job.data)
-    result = run(_program, job, [ALL_ROWS, *splits], metric, keep, l1_ratios.shape)
-    return dataclasses.replace(result, path=trimmed(result.path))
+    return _trimmed(run(_program, job, [ALL_ROWS, *splits], metric, keep, l1_ratios.shape))
+
+
+def _read_plan(
+    method: str, l1_ratios: Array, own: dict[str, Any], options: Mapping[str, Any], checks: Checks
+) -> Grid | Steps:
+    """The grid or the steps of `method`. An option that it would ignore is an error."""
+    if method not in ("elastic_net", *STEP_OPTIONS):
+        raise ValueError(
+            f"method must be 'elastic_net' or one of {', '.join(map(repr, STEP_OPTIONS))}, but is {method!r}."
+        )
+    given = {name: value for name, value in own.items() if value is not None}
+    unused = [name for name in given if name not in STEP_OPTIONS.get(method, ())]
+    if method in STEP_OPTIONS:
+        unused += ["l1_ratio"] if is_traced(l1_ratios) or l1_ratios.ndim or l1_ratios != 1 else []
+        for name in sorted(DEFAULTS.keys() - {*DesignOptions.__annotations__, "schedule"}):
+            if type(options[name]) is not type(DEFAULTS[name]) or options[name] != DEFAULTS[name]:
+                unused.append(name)
+    if unused:
+        raise ValueError(f"{unused[0]} does not apply to method={method!r}.")
+    if method == "elastic_net":
+        return read_grid(l1_ratios, options, checks)
+    return read_steps(method, {**own, "step": STAGEWISE_STEP, "n_steps": STAGEWISE_STEPS, **given}, checks)
+
+
+def _trimmed(cv: CrossValidation) -> CrossValidation:
+    """`cv` without the padding that only tracing needs."""
+    path = trimmed(cv.path)
+    names = ("lambdas", "mean", "se", "fold_scores", "predictions") if len(path) < len(cv.path) else ()
+    cut: dict[str, Any] = {name: getattr(cv, name)[..., : len(path)] for name in names if getattr(cv, name) is not None}
+    return dataclasses.replace(cv, path=path, **cut)
 
 
 def _program(
@@ -73,35 +122,35 @@ def _program(
 ) -> tuple[CrossValidation, Array]:
     """The first split of the first layout has all the rows, and is not scored."""
     data, xp = job.data, namespace(job.data.X)
-    n_ratios, n_models = len(job.grid.l1_ratios), len(job.grid.l1_ratios) * job.grid.size
-    out_of_fold = _OutOfFold(data, n_models) if keep else None
-    start, weights, losses, converged = None, [], [], True
-    for layout in layouts:
-        moments = layout_moments(backend, data, layout)
-        start = start or begin(backend, job, layout, moments)
-        models = _fit_splits(backend, job, start, layout, moments)
-        if not weights:
-            full = Models(*(array[:1].copy() for array in models))
-        count = len(models.coef)
-        coef, intercept = models.coef.reshape(count, n_models, -1), models.intercept.reshape(count, n_models)
-        held_out = score_layout(backend, data, layout, moments, coef, intercept, metric, keep)
+    weights, losses, converged = [], [], True
+    for index, layout in enumerate(layouts):
+        moments = layout_moments(backend, job, layout)
+        if index == 0:
+            fitter = start_fitter(backend, job, layout, moments)
+            out_of_fold = _OutOfFold(data, len(fitter.l1_ratios) * fitter.size) if keep else None
+            if len(layout.train) == 1:
+                continue
+        fitted = fitter.fit(layout, moments, skip=int(index == 0))
+        held_out = score_layout(backend, data, layout, moments, fitted, metric, keep)
         weights.append(held_out.weight)
         losses.append(held_out.loss)
-        converged &= models.converged.all()
+        converged &= fitted.converged.all()
         if out_of_fold:
             out_of_fold.add(layout, held_out.residuals)
-    assert start is not None
 
-    fold_scores, mean, se = summarise(xp.concatenate(weights)[1:], xp.concatenate(losses)[1:])
-    curves = mean.reshape(n_ratios, -1), se.reshape(n_ratios, -1)
-    ratio, index_min, index_1se = choose(*curves, start.lambdas, job.grid.l1_ratios)
-    path, shape = make_path(job, start, full, ratio), (*ratio_shape, job.grid.size)
+    fold_scores, mean, se = summarise(xp.concatenate(weights), xp.concatenate(losses))
+    simplicity = -xp.arange(fitter.size)[None] if fitter.lambdas is None else fitter.lambdas
+    curves = mean.reshape(-1, fitter.size), se.reshape(-1, fitter.size)
+    ratio, index_min, index_1se = choose(*curves, simplicity, fitter.l1_ratios)
+    path, shape = fitter.path(ratio), (*ratio_shape, fitter.size)
+    # Padding repeats the last model, and rounding must not let a repeat win.
+    index_min, index_1se = xp.minimum(index_min, path.n_steps), xp.minimum(index_1se, path.n_steps)
     result = CrossValidation(
-        lambdas=start.lambdas.reshape(shape).copy(),
+        lambdas=None if fitter.lambdas is None else fitter.lambdas.reshape(shape).copy(),
         mean=mean.reshape(shape),
         se=se.reshape(shape),
         fold_scores=fold_scores.reshape(-1, *shape),
-        converged=converged & xp.isfinite(mean).all(),
+        converged=converged & path.converged.all() & xp.isfinite(mean).all(),
         index_ratio=ratio,
         index_min=index_min,
         index_1se=index_1se,
@@ -111,14 +160,7 @@ def _program(
         predictions=out_of_fold.predictions().reshape(-1, *shape) if out_of_fold else None,
         metric=metric,
     )
-    return result, start.full.spread[0]
-
-
-def _fit_splits(backend: Backend, job: Job, start: Start, layout: Layout, moments: Moments) -> Models:
-    def fit(train: Array) -> Models:
-        return solve_models(backend, job, start, scale(merge(moments, train), job.model))
-
-    return backend.map_problems(fit, layout.train, (len(job.grid.l1_ratios), job.data.X.shape[1]))
+    return result, fitter.units.spread[0]
 
 
 class _OutOfFold:

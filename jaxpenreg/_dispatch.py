@@ -13,7 +13,7 @@ from jaxpenreg._arrays import Array, is_traced
 from jaxpenreg._backends import Backend, Device, Host
 from jaxpenreg._checks import Checks
 from jaxpenreg._design.tiles import Data, Layout, Split, lay_out
-from jaxpenreg._inputs import Job
+from jaxpenreg._inputs import Grid, Job, Steps
 
 
 class ConvergenceWarning(UserWarning):
@@ -32,6 +32,14 @@ Program = Callable[..., tuple[Result, Array]]
 # Beyond these magnitudes, squares leave the range of float64.
 _LARGEST, _SMALLEST = 1e140, 1e-140
 
+_ADVICE = {
+    Grid: "The solver did not reach `tol` everywhere: see the result's `converged`. Raise `max_iter`, or loosen `tol`. "
+    "If neither helps, the columns are too nearly collinear for this precision: use a larger lambda, an `l1_ratio` "
+    "below 1, or float64.",
+    Steps: "Part of the path is not exact: see the result's `converged`. The columns are too nearly collinear for this "
+    "precision. Stop earlier, with `max_steps` or `max_features`, or use float64.",
+}
+
 
 def run(program: Program[Result], job: Job, splits: Sequence[Split], *settings: Hashable) -> Result:
     """Run `program` on `job`. Concrete jobs raise on bad data and warn if they fall short."""
@@ -48,20 +56,15 @@ def run(program: Program[Result], job: Job, splits: Sequence[Split], *settings: 
     if jax.default_backend() == "cpu":
         job = job._replace(data=job.data._replace(X=np.asarray(X)))
         with Host(job.effort.width) as host, np.errstate(all="ignore"):
-            result, spread = program(host, job, lay_out(splits, X.shape, at_once=False), *settings)
+            layouts = lay_out(splits, X.shape, at_once=False, grams=job.uses_grams)
+            result, spread = program(host, job, layouts, *settings)
     else:
         with jax.enable_x64(True), jax.core.eval_context():
             result, spread = jax.device_get(_on_device(program, job, splits, dtype, settings))
 
     _check_range(job.data, spread)
     if not result.converged.all():
-        warnings.warn(
-            "The solver did not reach `tol` everywhere: see the result's `converged`. Raise `max_iter`, or loosen "
-            "`tol`. If neither helps, the columns are too nearly collinear for this precision: use a larger lambda, "
-            "an `l1_ratio` below 1, or float64.",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
+        warnings.warn(_ADVICE[type(job.plan)], ConvergenceWarning, stacklevel=4)
     return _as_jax(result, X, dtype) if from_jax else jax.tree.map(lambda array: np.asarray(array)[()], result)
 
 
@@ -71,9 +74,9 @@ def _on_device(
     def cast(array: Array) -> Array:
         return jnp.asarray(array, dtype)
 
-    data, model, grid = jax.tree.map(cast, (job.data, job.model, job.grid))
-    layouts = list(lay_out(splits, data.X.shape, at_once=True))
-    return _traced(program, job._replace(data=data, model=model, grid=grid), layouts, settings)
+    data, model, plan = jax.tree.map(cast, (job.data, job.model, job.plan))
+    layouts = list(lay_out(splits, data.X.shape, at_once=True, grams=job.uses_grams))
+    return _traced(program, job._replace(data=data, model=model, plan=plan), layouts, settings)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))

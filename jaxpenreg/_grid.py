@@ -5,21 +5,22 @@ from jax import lax
 
 from jaxpenreg._arrays import Array, is_traced, namespace, nonzero
 from jaxpenreg._backends import Backend
-from jaxpenreg._design.scaling import Scaled
-from jaxpenreg._inputs import Job
+from jaxpenreg._design.scaling import Units
+from jaxpenreg._inputs import Grid, Job
 from jaxpenreg._solver.certificate import rounding_level
 from jaxpenreg._solver.lane import Limits
+from jaxpenreg._solver.problem import Quadratic
 
 # Ridge has no lambda at which its coefficients are zero, so its grid is that of this mix.
 _LEAST_L1_RATIO = 1e-3
 
 
-def choose_lambdas(backend: Backend, job: Job, full: Scaled, limits: Limits) -> Array:
+def choose_lambdas(backend: Backend, job: Job, grid: Grid, problem: Quadratic, full: Units, limits: Limits) -> Array:
     """The user's (A, L) lambdas, or else log-spaced ones from where every penalized coefficient is just zero."""
-    if job.grid.lambdas is not None:
-        return job.grid.lambdas
+    if grid.lambdas is not None:
+        return grid.lambdas
     xp = namespace(full.unit)
-    problem, ratios = full.problem, job.grid.l1_ratios
+    ratios = grid.l1_ratios
     dtype = ratios.dtype
 
     null, pull = xp.zeros_like(problem.linear[0]), problem.linear[0]
@@ -30,11 +31,11 @@ def choose_lambdas(backend: Backend, job: Job, full: Scaled, limits: Limits) -> 
     pull = xp.where(abs(pull) > rounding_level(abs(null).sum()), pull, 0)
     largest = full.penalty(xp.maximum(ratios, _LEAST_L1_RATIO)).entry_levels(xp.zeros_like(null), pull)[0].max(axis=1)
 
-    min_ratio = job.grid.min_ratio
+    min_ratio = grid.min_ratio
     if min_ratio is None:
         # Rows of zero weight and excluded columns count as deleted.
         n_rows = len(job.data.X) if job.data.weights is None else (job.data.weights > 0).sum()
         min_ratio = xp.where(n_rows < (job.model.penalty_factor < np.inf).sum(), 1e-2, 1e-3)
-    steps = min_ratio ** (xp.arange(job.grid.size) / max(job.grid.size - 1, 1))
+    steps = min_ratio ** (xp.arange(grid.size) / max(grid.size - 1, 1))
     lambdas = nonzero(largest)[:, None] * steps.astype(dtype)
     return lax.stop_gradient(lambdas) if is_traced(lambdas) else lambdas

@@ -1,5 +1,6 @@
 """Check the data and the options once, and hand them on as pytrees."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,10 +11,19 @@ from jaxpenreg._arrays import Array, is_traced, namespace
 from jaxpenreg._checks import Checks, as_column, as_count, as_flag, as_floats, as_matrix, as_scalar
 from jaxpenreg._design.scaling import Model
 from jaxpenreg._design.tiles import Data
-from jaxpenreg._options import ModelOptions, PathOptions
 
 # A Gram of this width takes 0.5 GB, and each fold in flight needs about four such arrays.
 MAX_COLUMNS = 8192
+MAX_STEPS = 1_000_000
+
+# Each greedy method's own options, with its limit on the steps first.
+STEP_OPTIONS = {
+    "lars": ("max_steps",),
+    "lasso_lars": ("max_steps",),
+    "stagewise": ("n_steps", "step"),
+    "stepwise": ("max_features",),
+}
+STAGEWISE_STEP, STAGEWISE_STEPS = 0.004, 350
 
 
 @jax.tree_util.register_dataclass
@@ -38,38 +48,56 @@ class Effort:
     width: int | None = field(metadata={"static": True})
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Steps:
+    """A greedy method, its most steps (None: to the end), and the size of a stagewise step."""
+
+    method: str = field(metadata={"static": True})
+    limit: int | None = field(metadata={"static": True})
+    step: Array
+
+
 class Job(NamedTuple):
     """Everything that a fit depends on. `valid` is false if a traced value broke a rule."""
 
     data: Data
     model: Model
-    grid: Grid
+    plan: Grid | Steps
     effort: Effort
     valid: Array
 
+    @property
+    def uses_grams(self) -> bool:
+        return isinstance(self.plan, Grid) or self.data.X.shape[0] >= self.data.X.shape[1]
 
-def read_job(X: Any, y: Any, grid: Grid, options: ModelOptions, checks: Checks) -> Job:
-    """Check everything but the values in X, where a bad one shows in the moments at no extra cost."""
+
+def read_job(X: Any, y: Any, plan: Grid | Steps, options: Mapping[str, Any], checks: Checks) -> Job:
     if options["family"] != "gaussian":
         raise ValueError(f"family must be 'gaussian', but is {options['family']!r}.")
-    data = _read_data(X, y, options, checks)
+    data = read_data(X, y, options["weights"], options["offset"], checks)
+    if isinstance(plan, Grid):
+        check_width(data.X.shape[1])
     model = _read_model(data.X.shape[1], options, checks)
-    return Job(data, model, grid, _read_effort(options, checks), checks.valid)
+    return Job(data, model, plan, _read_effort(options, checks), checks.valid)
 
 
-def _read_data(X: Any, y: Any, options: ModelOptions, checks: Checks) -> Data:
+def check_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {n_columns} columns, and the limit is {MAX_COLUMNS}: each fold's Gram matrix would take "
+            f"{8e-9 * n_columns**2:.1f} GB. With fewer rows than columns, `lars_path(lasso=True)` has no such limit."
+        )
+
+
+def read_data(X: Any, y: Any, weights: Any, offset: Any, checks: Checks) -> Data:
+    """Check everything but the values in X, where a bad one shows in the spreads at no extra cost."""
     X = as_matrix("X", X)
     n_rows, n_columns = X.shape
     if not n_rows or not n_columns:
         raise ValueError(f"X has no {'columns' if n_rows else 'rows'}: its shape is {X.shape}.")
-    if n_columns > MAX_COLUMNS:
-        raise ValueError(
-            f"X has {n_columns} columns, and the limit is {MAX_COLUMNS}: "
-            f"each fold's Gram matrix would take {8e-9 * n_columns**2:.1f} GB. Screen the columns first."
-        )
     y = as_column("y", y, n_rows)
     checks.finite("y", y)
-    weights, offset = options["weights"], options["offset"]
     if weights is not None:
         weights = as_column("weights", weights, n_rows)
         checks.not_negative("weights", weights, "row")
@@ -82,7 +110,7 @@ def _read_data(X: Any, y: Any, options: ModelOptions, checks: Checks) -> Data:
     return Data(X, y, weights, offset)
 
 
-def _read_model(n_columns: int, options: ModelOptions, checks: Checks) -> Model:
+def _read_model(n_columns: int, options: Mapping[str, Any], checks: Checks) -> Model:
     def per_column(name: str, value: Any, default: float, sign: int) -> Array:
         if value is None:
             return np.full(n_columns, default)
@@ -93,7 +121,8 @@ def _read_model(n_columns: int, options: ModelOptions, checks: Checks) -> Model:
                 f"but has shape {array.shape}."
             )
         checks.require(name, array, sign * array >= 0, "at least 0" if sign > 0 else "at most 0", ("column",))
-        return namespace(array).broadcast_to(array, (n_columns,))
+        # A copy, since results keep it.
+        return namespace(array).broadcast_to(array, (n_columns,)).copy()
 
     factors = per_column("penalty_factor", options["penalty_factor"], 1.0, 1)
     return Model(
@@ -107,7 +136,7 @@ def _read_model(n_columns: int, options: ModelOptions, checks: Checks) -> Model:
     )
 
 
-def _read_effort(options: ModelOptions, checks: Checks) -> Effort:
+def _read_effort(options: Mapping[str, Any], checks: Checks) -> Effort:
     tol, max_iter, schedule = options["tol"], options["max_iter"], options["schedule"]
     if tol is not None:
         tol = as_scalar("tol", tol)
@@ -134,7 +163,7 @@ def read_point(lam: Any, l1_ratio: Array, checks: Checks) -> Grid:
     return Grid(_read_ratios(l1_ratio, checks), lam.reshape(1, 1), None, 1)
 
 
-def read_grid(l1_ratio: Array, options: PathOptions, checks: Checks) -> Grid:
+def read_grid(l1_ratio: Array, options: Mapping[str, Any], checks: Checks) -> Grid:
     ratios, min_ratio = _read_ratios(l1_ratio, checks), options["lambda_min_ratio"]
     size = as_count("n_lambdas", options["n_lambdas"])
     if options["lambdas"] is None:
@@ -154,3 +183,14 @@ def read_grid(l1_ratio: Array, options: PathOptions, checks: Checks) -> Grid:
     size = lambdas.shape[-1]
     falling = not is_traced(lambdas) and bool((lambdas[..., 1:] <= lambdas[..., :-1]).all())
     return Grid(ratios, namespace(lambdas).broadcast_to(lambdas, (len(ratios), size)), None, size, falling)
+
+
+def read_steps(method: str, options: Mapping[str, Any], checks: Checks) -> Steps:
+    """The plan of a greedy method, from the options that `STEP_OPTIONS` lists for it."""
+    name = STEP_OPTIONS[method][0]
+    limit = None if options[name] is None and method != "stagewise" else as_count(name, options[name])
+    step = as_scalar("step", options.get("step", 1.0))
+    checks.require("step", step, (step > 0) & (step < np.inf), "positive and finite")
+    if method == "stagewise" and limit and limit > MAX_STEPS:
+        raise ValueError(f"n_steps is {limit}, and the limit is {MAX_STEPS}: every step is kept. Use a larger step.")
+    return Steps(method, limit and min(limit, MAX_STEPS), step)

@@ -13,21 +13,24 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
-class ModelOptions(TypedDict, total=False):
-    """What is fitted, and how accurately."""
+class DesignOptions(TypedDict, total=False):
+    """How the rows count and the columns are scaled. Every method takes these."""
+
+    weights: Annotated[ArrayLike | None, None, "(n,) row weights, at least 0. Only their ratios matter."]
+    standardize: Annotated[bool, True, "Work in units of each column's spread. Results stay in the units of X."]
+    intercept: Annotated[bool, True, "Fit an unpenalized intercept."]
+
+
+class ModelOptions(DesignOptions, total=False):
+    """What the elastic net fits, and how accurately."""
 
     family: Annotated[str, "gaussian", "The loss. Gaussian is half the squared error."]
-    weights: Annotated[ArrayLike | None, None, "(n,) row weights, at least 0. Only their ratios matter."]
     offset: Annotated[ArrayLike | None, None, "(n,) a known term of the linear predictor."]
     penalty_factor: Annotated[
         ArrayLike | None, None, "Scalar or (p,), used as given: 0 leaves a column unpenalized and inf excludes it."
     ]
     lower: Annotated[ArrayLike | None, None, "Scalar or (p,) lower bounds on the coefficients, at most 0."]
     upper: Annotated[ArrayLike | None, None, "Scalar or (p,) upper bounds on the coefficients, at least 0."]
-    standardize: Annotated[
-        bool, True, "Penalize each coefficient in units of its column's spread. Results stay in the units of X."
-    ]
-    intercept: Annotated[bool, True, "Fit an unpenalized intercept."]
     tol: Annotated[
         float | None,
         None,
@@ -48,20 +51,26 @@ class PathOptions(ModelOptions, total=False):
     ]
 
 
+def _declared(options: type) -> dict[str, tuple[Any, ...]]:
+    """Each keyword's type, default and meaning."""
+    return {name: get_args(hint) for name, hint in get_type_hints(options, include_extras=True).items()}
+
+
+DEFAULTS: dict[str, Any] = {name: default for name, (_, default, _) in _declared(PathOptions).items()}
+
+
 def shared_keywords(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Spell out `**options: Unpack[...]` in the signature and docstring, refuse other names, and fill in defaults."""
+    """Spell out `**options: Unpack[...]` in the signature and docstring, refuse other names, and fill in `DEFAULTS`."""
     signature = inspect.signature(function)
     *own, options = signature.parameters.values()
-    hints = get_type_hints(get_args(options.annotation)[0], include_extras=True)
-    declared = {name: get_args(hint) for name, hint in hints.items()}
-    defaults = {name: default for name, (_, default, _) in declared.items()}
-    known = {*defaults, *(parameter.name for parameter in own)}
+    declared = _declared(get_args(options.annotation)[0])
+    known = {*declared, *(parameter.name for parameter in own)}
 
     @functools.wraps(function)
     def wrapper(*args: Any, **keywords: Any) -> Result:
         for name in keywords.keys() - known:
             raise TypeError(f"{function.__name__}() has no option {name!r}.{_suggestion(name, known)}")
-        return function(*args, **{**defaults, **keywords})
+        return function(*args, **{**DEFAULTS, **keywords})
 
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)

@@ -2,8 +2,8 @@
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxpenreg._arrays import Array, is_traced, namespace
-from jaxpenreg._checks import Checks, as_column, as_matrix
+from jaxpenreg._checks import Checks, as_column, as_matrix, as_scalar
+from jaxpenreg._design.scaling import Model
+from jaxpenreg._knots import at_lambdas, at_norm
 
 Kind = Literal["response", "link"]
 _STATIC = {"static": True}
@@ -85,17 +87,18 @@ class Fit(_Linear):
     Attributes:
         coef: (p,) coefficients in the units of X. Zeros are exact.
         intercept: 0 if none was fitted.
-        lam, l1_ratio: The penalty.
+        lam, l1_ratio: The penalty. `lam` is None for a stagewise or stepwise model.
         converged: Whether the objective is provably within `tol` of its optimum.
         kkt: The largest violation of the optimality conditions, with the columns and y at unit spread.
-        n_iter: Passes over the coefficients.
+        n_iter: Passes over the coefficients, or a greedy method's steps.
     """
 
-    lam: Array
+    lam: Array | None
 
     def _summary(self) -> str:
+        place = f"step {self.n_iter}" if self.lam is None else f"lam={self.lam:.4g}, l1_ratio={self.l1_ratio:.4g}"
         return (
-            f"lam={self.lam:.4g}, l1_ratio={self.l1_ratio:.4g}, {np.count_nonzero(self.coef)} of {len(self.coef)} "
+            f"{place}, {np.count_nonzero(self.coef)} of {len(self.coef)} "
             f"coefficients nonzero, intercept={self.intercept:.4g}, converged={self.converged}"
         )
 
@@ -103,24 +106,86 @@ class Fit(_Linear):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False, eq=False)
 class Path(_Linear):
-    """Models at L lambdas. `path[i]` is the `Fit` at `lambdas[i]`.
+    """Models at L lambdas or steps. `path[i]` is a `Fit`.
 
     Attributes:
         coef: (L, p). `intercept`, `converged`, `kkt` and `n_iter` are (L,); see `Fit`.
-        lambdas: (L,), falling, or in the order that they were given.
+        lambdas: (L,), falling, or in the order that they were given. None for stagewise and stepwise paths.
         n_nonzero: (L,) counts of nonzero coefficients.
         deviance_ratio: (L,) the share of the null model's deviance that each model explains.
         entry_order: The columns that are ever nonzero, in the order that they enter as lambda falls; ties go to the
             larger standardized coefficient. Under a transform it is filled up to (p,) with -1.
+        n_steps: The index of the last row. Under a transform, a greedy path repeats that row to fill its length.
+        scale: (p,) what each coefficient is multiplied by in the penalty: the spreads, or ones without `standardize`.
+        ridge: (L,) the strength of the ridge term.
+        model: The penalty factors, bounds and flags of the fit.
+        method: "elastic_net", "lars", "lasso_lars", "stagewise", "stepwise" or "zou_hastie".
     """
+
+    BY_ROW: ClassVar = (
+        "coef",
+        "intercept",
+        "converged",
+        "kkt",
+        "n_iter",
+        "lambdas",
+        "ridge",
+        "n_nonzero",
+        "deviance_ratio",
+    )
 
     lambdas: Array
     n_nonzero: Array
     deviance_ratio: Array
     entry_order: Array
+    n_steps: Array
+    scale: Array
+    ridge: Array
+    model: Model
+    method: str = field(metadata=_STATIC)
+
+    @property
+    def l1_norm(self) -> Array:
+        """(L,) the L1 norms of `coef * scale`."""
+        return abs(self.coef * self.scale[..., None, :]).sum(axis=-1)
+
+    def at(self, *, lam: ArrayLike | None = None, l1_norm: ArrayLike | None = None) -> Fit:
+        """The exact model of a LARS path at a lambda, or where it first reaches an L1 norm. Give one of the two."""
+        if not self.method.endswith("lars"):
+            raise ValueError("Only a LARS path is exact between its rows. For another lambda, call `fit`.")
+        if (lam is None) == (l1_norm is None):
+            raise TypeError("Give exactly one of lam and l1_norm.")
+        checks = Checks()
+        target = as_scalar("l1_norm", l1_norm) if lam is None else as_scalar("lam", lam)
+        xp = namespace(self.coef, target)
+        lambdas, target = xp.asarray(self.lambdas), xp.asarray(target, self.coef.dtype)
+        if lam is None:
+            # The last digits of a norm depend on the order of its sum.
+            largest = self.l1_norm.max()
+            inside = (target >= 0) & (target <= largest * (1 + 64 * xp.finfo(largest.dtype).eps))
+            checks.require("l1_norm", target, inside, "between 0 and the path's largest")
+            place = at_norm(xp.asarray(self.coef * self.scale), xp.minimum(target, largest))
+        else:
+            checks.require(
+                "lam", target, (target >= lambdas[-1]) & (target < np.inf), "finite and at least the path's last"
+            )
+            place = jax.tree.map(lambda array: array[0], at_lambdas(lambdas, target[None]))
+        first, second = self[place.before], self[place.after]
+        spoiled = xp.where(checks.valid, 0, np.nan).astype(target.dtype)
+        intercept, between, kkt = spoiled + place.blend(
+            *(xp.stack([fit.intercept, fit.lam, fit.kkt]) for fit in (first, second))
+        )
+        return replace(
+            second,
+            coef=place.blend(first.coef, second.coef) + spoiled,
+            intercept=intercept,
+            lam=between if lam is None else target[()],
+            kkt=kkt,
+            converged=first.converged & second.converged & checks.valid,
+        )
 
     def __len__(self) -> int:
-        return self.lambdas.shape[-1]
+        return self.intercept.shape[-1]
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[index] for index in range(len(self)))
@@ -134,15 +199,20 @@ class Path(_Linear):
                 raise IndexError(f"Index {index} is outside a path of {len(self)} models.")
         xp = namespace(self.coef, index)
         coef, intercept, converged, kkt, n_iter, lam = (
-            xp.asarray(array)[index]
+            None if array is None else xp.asarray(array)[index]
             for array in (self.coef, self.intercept, self.converged, self.kkt, self.n_iter, self.lambdas)
         )
         return Fit(coef, intercept, self.l1_ratio, converged, kkt, n_iter, self.has_offset, lam)
 
+    def _kind(self) -> str:
+        return f"l1_ratio={self.l1_ratio:.4g}" if self.method == "elastic_net" else self.method
+
     def _summary(self) -> str:
-        lambdas, counts = np.asarray(self.lambdas), np.asarray(self.n_nonzero)
+        counts, rows = np.asarray(self.n_nonzero), f"{self.n_steps} steps"
+        if self.lambdas is not None:
+            rows = f"{len(self)} lambdas from {self.lambdas[0]:.4g} to {self.lambdas[-1]:.4g}"
         return (
-            f"{len(self)} lambdas from {lambdas[0]:.4g} to {lambdas[-1]:.4g}, l1_ratio={self.l1_ratio:.4g}, "
+            f"{rows}, {self._kind()}, "
             f"{counts[0]} to {counts[-1]} of {self.coef.shape[1]} coefficients nonzero, "
             f"converged={np.asarray(self.converged).all()}"
         )
@@ -155,11 +225,11 @@ class CrossValidation(_Readable):
 
     Attributes:
         lambdas, mean, se: (L,), or (A, L) when `l1_ratio` is a sequence: the grid, the mean score and its standard
-            error.
+            error. `lambdas` is None for a method that is scored by step, and so are `lambda_min` and `lambda_1se`.
         fold_scores: (K,) + `mean.shape`. A fold whose held-out rows all weigh 0 does not count, and shows `mean`.
         converged: Whether every fit of every fold converged.
         index_ratio: The position of `l1_ratio_min` in `l1_ratio`.
-        index_min, index_1se: Positions along `path`: the best score, and the largest lambda within one standard error
+        index_min, index_1se: Positions along `path`: the best score, and the simplest model within one standard error
             of it.
         path: The path on all rows, at `l1_ratio_min`.
         predictions: With `keep_predictions`, (n,) + `mean.shape` out-of-fold predictions. A row held out several times
@@ -187,11 +257,11 @@ class CrossValidation(_Readable):
 
     @property
     def lambda_min(self) -> Array:
-        return self.fit_min.lam
+        return None if self.lambdas is None else self.fit_min.lam
 
     @property
     def lambda_1se(self) -> Array:
-        return self.fit_1se.lam
+        return None if self.lambdas is None else self.fit_1se.lam
 
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None, kind: Kind = "response") -> Array:
         """Predictions of `fit_min` for the rows of X."""
@@ -202,15 +272,13 @@ class CrossValidation(_Readable):
 
     def _summary(self) -> str:
         mean, se = (np.atleast_2d(array)[self.index_ratio] for array in (self.mean, self.se))
-        choices = [
-            f"  {name}={fit.lam:.4g}: {self.metric} {mean[index]:.6g} +/- {se[index]:.3g}, "
-            f"{np.count_nonzero(fit.coef)} of {len(fit.coef)} coefficients nonzero\n"
-            for name, fit, index in (
-                ("lambda_min", self.fit_min, self.index_min),
-                ("lambda_1se", self.fit_1se, self.index_1se),
-            )
+        lines = [
+            f"{len(self.fold_scores)} folds, {len(self.path)} models, {self.path._kind()}, converged={self.converged}"
         ]
-        return (
-            f"\n  {len(self.fold_scores)} folds, {len(self.path)} lambdas, l1_ratio_min={self.l1_ratio_min:.4g}, "
-            f"converged={self.converged}\n{''.join(choices)}"
-        )
+        for name, fit, index in (("min", self.fit_min, self.index_min), ("1se", self.fit_1se, self.index_1se)):
+            place = f"index_{name}={index}" if self.lambdas is None else f"lambda_{name}={fit.lam:.4g}"
+            lines.append(
+                f"{place}: {self.metric} {mean[index]:.6g} +/- {se[index]:.3g}, "
+                f"{np.count_nonzero(fit.coef)} of {len(fit.coef)} coefficients nonzero"
+            )
+        return "".join(f"\n  {line}" for line in lines) + "\n"

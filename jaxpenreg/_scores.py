@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxpenreg._arrays import Array, namespace, nonzero
 from jaxpenreg._backends import Backend
-from jaxpenreg._design.moments import Moments, squared_error
+from jaxpenreg._design.moments import Moments, select, squared_error
 from jaxpenreg._design.tiles import Data, Layout, Tiles, read_tiles
+from jaxpenreg._fitting import Fitted
 
 # Each metric's loss of one residual. Gaussian deviance is the squared error.
 METRICS: dict[str, Callable[[Array], Array]] = {
@@ -27,38 +29,40 @@ class HeldOut(NamedTuple):
 
 
 def score_layout(
-    backend: Backend,
-    data: Data,
-    layout: Layout,
-    moments: Moments,
-    coef: Array,
-    intercept: Array,
-    metric: str,
-    keep: bool,
+    backend: Backend, data: Data, layout: Layout, moments: Moments | None, fitted: Fitted, metric: str, keep: bool
 ) -> HeldOut:
-    """Score each split's (M, p) models on its test tiles."""
-    xp = namespace(coef)
-    tile_rows, (n_models, n_columns) = layout.tiles.rows.shape[1], coef.shape[1:]
-    from_moments = metric != "mae" and not keep and tile_rows > n_columns
+    """Score each split's models on its test tiles. `fitted` has the layout's last splits, and all that test."""
+    coef, intercept, columns, _ = fitted
+    xp, count = namespace(coef), len(layout.tester)
+    tile_rows, (n_splits, n_models, width) = layout.tiles.rows.shape[1], coef.shape
+    if not count:
+        return HeldOut(xp.zeros(n_splits), xp.zeros((n_splits, n_models)), xp.zeros((0, tile_rows, n_models)))
+    if metric == "mae" or keep or tile_rows <= width:
+        moments = None
+    if columns is not None:
+        columns = xp.concatenate([columns, xp.full((n_splits, 1), data.X.shape[1], columns.dtype)], axis=1)
 
-    def score(tiles: Tiles, tested: Moments, splits: Array) -> tuple[Array, Array | None]:
-        if from_moments:
-            return squared_error(tested, coef[splits], intercept[splits]), None
+    def score(tiles: Tiles, tested: Moments | None, splits: Array) -> HeldOut:
+        if tested is not None:
+            tested = tested if columns is None else select(tested, columns[splits])
+            return HeldOut(tested.weight, squared_error(tested, coef[splits], intercept[splits]), None)
         values, weights = read_tiles(data, tiles)
+        values = values if columns is None else xp.take_along_axis(values, columns[splits, None], axis=2)
         residuals = values[..., -1:] - intercept[splits, None] - values[..., :-1] @ coef[splits].mT
         losses = METRICS[metric](residuals)
         if weights is not None:
             # A row of zero weight may hold anything, even a loss that overflows.
             losses = weights[:, None] @ xp.where(weights[..., None] > 0, losses, 0)
+        weight = tiles.sizes.astype(coef.dtype) if weights is None else weights.sum(axis=1)
         padding = [(0, 0), (0, tile_rows - values.shape[1]), (0, 0)]
-        return losses.sum(axis=1), xp.pad(residuals, padding) if keep else None
+        return HeldOut(weight, losses.sum(axis=1), xp.pad(residuals, padding) if keep else None)
 
-    count = len(layout.tester)
-    tiles, tested = Tiles(*(array[:count] for array in layout.tiles)), Moments(*(array[:count] for array in moments))
-    cost = n_models * n_columns * (n_columns if from_moments else tile_rows)
-    loss, residuals = backend.map(score, tiles, tested, layout.tester, cost=cost)
-    marks = (xp.arange(len(coef))[:, None] == layout.tester).astype(loss.dtype)
-    return HeldOut(marks @ tested.weight, marks @ loss, residuals)
+    testers = layout.tester - (len(layout.train) - n_splits)
+    tested = jax.tree.map(lambda array: array[:count], (layout.tiles, moments))
+    cost = n_models * width * (tile_rows if moments is None else width)
+    weight, loss, residuals = backend.map(score, *tested, testers, cost=cost)
+    marks = (xp.arange(n_splits)[:, None] == testers).astype(loss.dtype)
+    return HeldOut(marks @ weight, marks @ loss, residuals)
 
 
 class Curve(NamedTuple):
@@ -79,17 +83,17 @@ def summarise(weight: Array, loss: Array) -> Curve:
     return Curve(scores, mean, xp.where(counted.sum() > 1, mean * xp.sqrt(variance), np.nan).astype(mean.dtype))
 
 
-def choose(mean: Array, se: Array, lambdas: Array, l1_ratios: Array) -> tuple[Array, Array, Array]:
-    """On (A, L) curves: the best mix, its best lambda, and its largest lambda within one standard error of that.
+def choose(mean: Array, se: Array, simplicity: Array, l1_ratios: Array) -> tuple[Array, Array, Array]:
+    """On (A, L) curves: the best mix, its best model, and its simplest model within one standard error of that.
 
-    Ties go to the simpler model: the larger lambda, and the mix nearer the lasso.
+    Ties go to the simpler model: greater `simplicity`, and the mix nearer the lasso.
     """
     xp = namespace(mean)
     best = mean.min()
     ratio = xp.argmax(xp.where(mean.min(axis=1) == best, l1_ratios, -1))
 
     def simplest(limit: Array) -> Array:
-        return xp.argmax(xp.where(mean[ratio] <= limit, lambdas[ratio], -1))
+        return xp.argmax(xp.where(mean[ratio] <= limit, simplicity[ratio], -np.inf))
 
     index = simplest(best)
     return ratio, index, simplest(xp.fmax(best + se[ratio, index], best))

@@ -28,12 +28,16 @@ class Merged(NamedTuple):
     scatter: Array
 
 
+def shares(weights: Array) -> tuple[Array, Array]:
+    """The totals of (S, n) weights, and (S, 1, n) shares of them, whose product with values is their mean."""
+    total = weights.sum(axis=1)
+    return total, (weights / nonzero(total)[:, None])[:, None]
+
+
 def tile_moments(values: Array, weights: Array | None) -> Moments:
     """The moments of (T, rows, p + 1) `values`, which this overwrites."""
     xp = namespace(values)
-    share = xp.ones(values.shape[:2], values.dtype) if weights is None else weights
-    total = share.sum(axis=1)
-    share = (share / nonzero(total)[:, None])[:, None]
+    total, share = shares(xp.ones(values.shape[:2], values.dtype) if weights is None else weights)
     origin = share @ values
     values -= origin
     drift = share @ values
@@ -51,19 +55,24 @@ def merge(tiles: Moments, members: Array) -> Merged:
     xp = namespace(tiles.origin)
     members = members.astype(tiles.weight.dtype)
     weights = members * tiles.weight
-    total = weights.sum(axis=1)
-    shares = (weights / nonzero(total)[:, None])[:, None]
-    origin = shares @ tiles.origin
+    total, share = shares(weights)
+    origin = share @ tiles.origin
     apart = tiles.origin - origin + tiles.drift
-    drift = shares @ apart
+    drift = share @ apart
     apart -= drift
 
-    # Each tile's scatter moves from its origin to its mean, and from there to the set's mean:
-    # weight * (apart * apart' - drift * drift'), which is the symmetric part of this product.
+    # Each tile's scatter moves from its origin to its mean, and from there to the set's mean.
     moves = xp.concatenate([apart, members[..., None] * tiles.drift], axis=1)
     scatter = moves.mT @ (moves * xp.concatenate([weights, -weights], axis=1)[..., None])
     scatter += (members @ tiles.scatter.reshape(len(tiles.weight), -1)).reshape(scatter.shape)
     return Merged(total, (origin + drift)[:, 0], scatter)
+
+
+def select(tiles: Moments, columns: Array) -> Moments:
+    """The moments of each tile's own (T, U) columns."""
+    tile = namespace(columns).arange(len(columns))[:, None]
+    scatter = tiles.scatter[tile[..., None], columns[..., None], columns[:, None]]
+    return Moments(tiles.weight, tiles.origin[tile, columns], tiles.drift[tile, columns], scatter)
 
 
 def squared_error(tiles: Moments, coef: Array, intercept: Array) -> Array:

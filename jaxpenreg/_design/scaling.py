@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 
 from jaxpenreg._arrays import Array, namespace, nonzero
-from jaxpenreg._design.moments import Merged
+from jaxpenreg._design.moments import Merged, shares
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.problem import Quadratic
 
@@ -25,10 +25,9 @@ class Model:
     has_free_columns: bool = field(metadata={"static": True})  # Whether a penalty factor is, or might be, 0.
 
 
-class Scaled(NamedTuple):
-    """S training sets in the solver's units."""
+class Units(NamedTuple):
+    """How S training sets are scaled."""
 
-    problem: Quadratic  # (S, p, p) and (S, p)
     terms: ElasticNet  # (S, p): the lasso and the ridge penalty, each at full strength
     centre: Array  # (S, p + 1): the means of [X, y], or zeros without an intercept
     spread: Array  # (S, p + 1): their spreads about that centre, 0 for a constant
@@ -42,40 +41,58 @@ class Scaled(NamedTuple):
         return ElasticNet(l1 * mix, l2 * (1 - mix), lower.repeat(len(mix), axis=1), upper.repeat(len(mix), axis=1))
 
 
-def scale(moments: Merged, model: Model) -> Scaled:
-    xp = namespace(moments.mean)
-    weight, mean, scatter = nonzero(moments.weight)[:, None], moments.mean, moments.scatter
-    if not model.intercept:
-        scatter = scatter + (weight * mean)[:, :, None] * mean[:, None]
-    centre = mean if model.intercept else xp.zeros_like(mean)
-    variance = scatter.diagonal(axis1=1, axis2=2) / weight
-    valid = xp.isfinite(variance).all(axis=1) & (moments.weight > 0)
+def _measure(weight: Array, centre: Array, variance: Array, model: Model) -> tuple[Units, Array]:
+    """The units for these variances about `centre`, and the (S, p + 1) factors that scale `[X, y]` to them."""
+    xp = namespace(variance)
+    valid = xp.isfinite(variance).all(axis=1) & (weight > 0)
     # A spread within the rounding of the mean is no spread.
-    varies = variance > (2 * xp.finfo(mean.dtype).eps * centre) ** 2
+    varies = variance > (2 * xp.finfo(variance.dtype).eps * centre) ** 2
     spread = xp.sqrt(xp.where(varies, variance, 1))
     x_spread, y_spread = spread[:, :-1], spread[:, -1:]
     used = varies[:, :-1] & (model.penalty_factor < xp.inf)
-
-    norm = xp.sqrt(weight) * spread
-    x_factor, y_factor = used / norm[:, :-1], varies[:, -1:] / norm[:, -1:]
-    gram = scatter[:, :-1, :-1] * x_factor[:, None]
-    gram *= x_factor[:, :, None]
-    problem = Quadratic(gram, scatter[:, -1, :-1] * x_factor * y_factor)
 
     factor = xp.where(used, model.penalty_factor, 0)
     stretch = 1 if model.standardize else 1 / x_spread
     unit = y_spread / x_spread
     lower, upper = (xp.where(used, bound / unit, 0) for bound in (model.lower, model.upper))
     terms = ElasticNet(factor * stretch / y_spread, factor * stretch * stretch, lower, upper)
-    return Scaled(problem, terms, centre, xp.where(varies, spread, variance * 0), unit * used, valid)
+    units = Units(terms, centre, xp.where(varies, spread, variance * 0), unit * used, valid)
+    return units, xp.concatenate([used, varies[:, -1:]], axis=1) / spread
 
 
-def restore(scaled: Scaled, model: Model, coef: Array) -> tuple[Array, Array]:
+def scale_moments(moments: Merged, model: Model) -> tuple[Quadratic, Units]:
+    xp = namespace(moments.mean)
+    weight, mean, scatter = nonzero(moments.weight)[:, None], moments.mean, moments.scatter
+    if not model.intercept:
+        scatter = scatter + (weight * mean)[:, :, None] * mean[:, None]
+    centre = mean if model.intercept else xp.zeros_like(mean)
+    units, factors = _measure(moments.weight, centre, scatter.diagonal(axis1=1, axis2=2) / weight, model)
+    factors /= xp.sqrt(weight)
+    gram = scatter[:, :-1, :-1] * factors[:, None, :-1]
+    gram *= factors[:, :-1, None]
+    return Quadratic(gram, scatter[:, -1, :-1] * factors[:, :-1] * factors[:, -1:]), units
+
+
+def scale_rows(values: Array, weights: Array, model: Model) -> tuple[Array, Array, Units]:
+    """From `[X, y]` and (S, n) weights: (S, n, p) columns of unit norm, and their products with the unit response."""
+    xp = namespace(values)
+    total, share = shares(weights)
+    origin = model.intercept * (share @ values)
+    rows = values - origin
+    drift = model.intercept * (share @ rows)
+    rows -= drift
+    rows *= xp.sqrt(share.mT)
+    units, factors = _measure(total, (origin + drift)[:, 0], xp.einsum("snp,snp->sp", rows, rows), model)
+    rows *= factors[:, None]
+    return rows[..., :-1], (rows[:, None, :, -1] @ rows)[:, 0, :-1], units
+
+
+def restore(units: Units, model: Model, coef: Array) -> tuple[Array, Array]:
     """The solver's (S, A, L, p) coefficients in the user's units, and their intercepts."""
     xp = namespace(coef)
-    restored = coef * scaled.unit[:, None, None]
-    for inner, outer in ((scaled.terms.lower, model.lower), (scaled.terms.upper, model.upper)) * model.bounded:
+    restored = coef * units.unit[:, None, None]
+    for inner, outer in ((units.terms.lower, model.lower), (units.terms.upper, model.upper)) * model.bounded:
         # A coefficient at its bound comes back as exactly that bound.
         restored = xp.where(coef == xp.where(inner == 0, xp.nan, inner)[:, None, None], outer, restored)
-    centre = scaled.centre[:, None, :, None]
+    centre = units.centre[:, None, :, None]
     return restored, centre[:, :, -1] - (restored @ centre[:, :, :-1])[..., 0]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpenreg._arrays import Array, namespace
+from jaxpenreg._arrays import Array, add_at, namespace
 
 # A layout keeps one Gram per tile. Together they may take the size of X, or this many numbers if that is more.
 _GRAM_BUDGET = 2**26
@@ -58,12 +58,27 @@ def read_tiles(data: Data, tiles: Tiles) -> tuple[Array, Array | None]:
     return values, weights
 
 
-def lay_out(splits: Sequence[Split], shape: tuple[int, int], *, at_once: bool) -> Iterator[Layout]:
-    """Layouts that cover `splits` in order: of bounded memory, or just one if `at_once`."""
+def read_rows(data: Data) -> tuple[Array, Array]:
+    """`[X, y - offset]` and the weights, for all rows."""
+    xp, n_rows = namespace(data.X), len(data.X)
+    values, weights = read_tiles(data, Tiles(xp.arange(n_rows)[None], xp.full(1, n_rows)))
+    return values[0], xp.ones(n_rows, values.dtype) if weights is None else weights[0]
+
+
+def row_counts(layout: Layout, train: Array, n_rows: int) -> Array:
+    """How often each row occurs in each of the training sets that `train` marks: (S, n)."""
+    xp, (rows, sizes) = namespace(train), layout.tiles
+    real = xp.arange(rows.shape[1]) < sizes[:, None]
+    counts = (real[..., None] & train.T[:, None]).astype(np.int32)
+    return add_at(xp.zeros((n_rows, len(train)), np.int32), rows, counts).T
+
+
+def lay_out(splits: Sequence[Split], shape: tuple[int, int], *, at_once: bool, grams: bool) -> Iterator[Layout]:
+    """Layouts that cover `splits` in order: just one if `at_once`, or else of bounded memory if tiles keep `grams`."""
     n_rows, n_columns = shape
     # Tall enough that a tile's Gram is small beside the tile, short enough that the tile stays in the cache.
     tile_rows = max(2 * n_columns, min(2**18 // n_columns, 8192))
-    most_tiles = max(n_rows * n_columns, _GRAM_BUDGET) // n_columns**2
+    most_tiles = max(n_rows * n_columns, _GRAM_BUDGET) // n_columns**2 if grams else _GRAM_BUDGET
     whole_tiles = -(-n_rows // tile_rows)
     most_splits = len(splits) if at_once else min(max(most_tiles - whole_tiles, 2), _MOST_SPLITS)
 
@@ -110,7 +125,9 @@ def _layout(groups: list[list[Split]], n_rows: int, tile_rows: int) -> Layout:
     pieces: list[tuple[Array, ...]] = []
     for rows, start, end, tester in sorted(blocks, key=lambda block: block[-1] < 0):
         count = -(-len(rows) // tile_rows)
-        pieces += [(rows[k * len(rows) // count : (k + 1) * len(rows) // count], start, end, tester) for k in range(count)]
+        pieces += [
+            (rows[k * len(rows) // count : (k + 1) * len(rows) // count], start, end, tester) for k in range(count)
+        ]
     sizes, starts, ends, testers = np.array([(len(rows), *marks) for rows, *marks in pieces]).T
     indices = np.empty((len(pieces), sizes.max()), np.intp)
     for padded, (rows, *_) in zip(indices, pieces, strict=True):

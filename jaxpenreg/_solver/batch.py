@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax import lax
@@ -13,8 +13,10 @@ from jaxpenreg._solver.certificate import least_curvature
 from jaxpenreg._solver.lane import Limits, Solution, solve_lane
 from jaxpenreg._solver.problem import Quadratic
 
+Output = TypeVar("Output")
 
-def _in_batches(function: Callable[..., Solution], width: int, *stacked: Any) -> Solution:
+
+def in_batches(function: Callable[..., Output], width: int, *stacked: Any) -> Output:
     """`vmap` over `width` items at a time. A width of 1 skips `vmap`, which runs both sides of every branch."""
     if len(jax.tree.leaves(stacked)[0]) == 1:
         return jax.tree.map(lambda array: array[None], function(*jax.tree.map(lambda array: array[0], stacked)))
@@ -36,6 +38,6 @@ def solve_lanes(
         def solve(penalty: Penalty, lambdas: Array) -> Solution:
             return solve_lane(problem, curvature, penalty, lambdas, count, limits)
 
-        return _in_batches(solve, min(width, len(lambdas)), penalties, lambdas)
+        return in_batches(solve, min(width, len(lambdas)), penalties, lambdas)
 
-    return _in_batches(solve_problem, min(width // len(lambdas), len(counts)), problems, penalties, counts)
+    return in_batches(solve_problem, min(width // len(lambdas), len(counts)), problems, penalties, counts)

@@ -1,0 +1,98 @@
+"""The elastic net as a `Fitter`: the solver between the user's units and order of lambdas."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxpenreg._arrays import Array, namespace
+from jaxpenreg._backends import Backend
+from jaxpenreg._design.moments import Moments, merge
+from jaxpenreg._design.scaling import Units, restore, scale_moments
+from jaxpenreg._design.tiles import Layout
+from jaxpenreg._fitting import Fitted, default_tol, make_path, resolvable, spoiler
+from jaxpenreg._grid import choose_lambdas
+from jaxpenreg._inputs import Grid, Job
+from jaxpenreg._results import Path
+from jaxpenreg._solver.lane import Limits
+from jaxpenreg._solver.problem import Quadratic
+
+
+class _Models(NamedTuple):
+    """Fits with leading axes (S, A, L)."""
+
+    coef: Array
+    intercept: Array
+    converged: Array
+    kkt: Array
+    n_iter: Array
+    explained: Array
+
+
+class ElasticNetFitter:
+    def __init__(self, backend: Backend, job: Job, layout: Layout, moments: Moments | None) -> None:
+        assert moments is not None
+        assert isinstance(job.plan, Grid)
+        self._backend, self._job, self._grid = backend, job, job.plan
+        self._problem, self.units = scale_moments(merge(moments, layout.train[:1]), job.model)
+        xp, dtype = namespace(self.units.unit), self.units.unit.dtype
+        tol = default_tol(dtype) if job.effort.tol is None else job.effort.tol
+        self._limits = Limits(xp.asarray(tol, dtype), xp.asarray(job.effort.max_iter, np.int32))
+        self.l1_ratios, self.size = self._grid.l1_ratios, self._grid.size
+        self.lambdas: Array = choose_lambdas(backend, job, self._grid, self._problem, self.units, self._limits)
+        self._full: _Models | None = None
+
+    def fit(self, layout: Layout, moments: Moments | None, skip: int) -> Fitted:
+        assert moments is not None
+
+        def solve(train: Array) -> _Models:
+            return self._solve(*scale_moments(merge(moments, train), self._job.model))
+
+        # The fit on all rows is one more lane beside the folds.
+        n_ratios, n_columns = len(self.l1_ratios), self._job.data.X.shape[1]
+        models = self._backend.map_problems(solve, layout.train, (n_ratios, n_columns))
+        if skip:
+            self._full = _Models(*(array[:1].copy() for array in models))
+        shape = len(models.coef) - skip, n_ratios * self.size
+        coef, intercept = models.coef[skip:].reshape(*shape, n_columns), models.intercept[skip:].reshape(shape)
+        return Fitted(coef, intercept, None, models.converged.all(axis=(1, 2)))
+
+    def path(self, ratio: Array) -> Path:
+        models = self._full or self._solve(self._problem, self.units)
+        coef, intercept, converged, kkt, n_iter, explained = (array[0, ratio].copy() for array in models)
+        xp, lambdas, l1_ratio = namespace(coef), self.lambdas[ratio].copy(), self.l1_ratios[ratio]
+        return make_path(
+            self._job,
+            self.units,
+            coef,
+            earliness=lambdas,
+            intercept=intercept,
+            l1_ratio=l1_ratio,
+            converged=converged,
+            kkt=kkt,
+            n_iter=n_iter,
+            lambdas=lambdas,
+            ridge=lambdas * (1 - l1_ratio),
+            deviance_ratio=xp.minimum(explained, 1),
+            n_steps=xp.asarray(self.size - 1),
+            method="elastic_net",
+        )
+
+    def _solve(self, problems: Quadratic, units: Units) -> _Models:
+        """Fit each of the scaled training sets at every mix and lambda."""
+        xp, job = namespace(units.unit), self._job
+        lambdas = xp.where(job.valid, self.lambdas, np.inf)
+        order = None if self._grid.falling else xp.argsort(-lambdas, axis=1)
+        falling = lambdas if order is None else xp.take_along_axis(lambdas, order, axis=1)
+        solution = self._backend.solve(problems, units.penalty(self.l1_ratios), falling, self._limits)
+        if order is not None:
+            back = xp.arange(len(order))[:, None], xp.argsort(order, axis=1)
+            solution = jax.tree.map(lambda array: array[:, back[0], back[1]], solution)
+
+        valid = (job.valid & units.valid)[:, None, None]
+        converged = solution.converged & valid & resolvable(solution.square_norm, self._limits.tol)
+        coef, intercept = restore(units, job.model, solution.coef)
+        spoiled = spoiler(valid, coef.dtype)
+        coef += spoiled[..., None]
+        kkt, explained = solution.kkt + spoiled, solution.explained + spoiled
+        return _Models(coef, intercept + spoiled, converged, kkt, solution.n_iter, explained)

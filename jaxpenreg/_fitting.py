@@ -1,0 +1,93 @@
+"""What every method offers to the path and cross-validation drivers, and the parts that methods share."""
+
+import dataclasses
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from jaxpenreg._arrays import Array, is_traced, namespace
+from jaxpenreg._backends import Backend
+from jaxpenreg._design.moments import Moments, tile_moments
+from jaxpenreg._design.scaling import Units
+from jaxpenreg._design.tiles import Layout, read_tiles
+from jaxpenreg._inputs import Job
+from jaxpenreg._results import Path
+
+
+class Fitted(NamedTuple):
+    """M models for each of S training sets, in the user's units."""
+
+    coef: Array  # (S, M, p), or (S, M, U) for just `columns`
+    intercept: Array  # (S, M)
+    columns: Array | None  # (S, U), where p marks an unused place
+    converged: Array  # (S,)
+
+
+class Fitter(Protocol):
+    """A method, set up from the first layout, whose first split has all the rows. It has A x L models per split."""
+
+    units: Units  # Of all the rows.
+    l1_ratios: Array  # (A,)
+    lambdas: Array | None  # (A, L), or None for a method that is scored by step.
+    size: int  # L
+
+    def __init__(self, backend: Backend, job: Job, layout: Layout, moments: Moments | None) -> None: ...
+
+    def fit(self, layout: Layout, moments: Moments | None, skip: int) -> Fitted:
+        """Fit the layout's splits, but for the first `skip`: 1 in the first layout, and 0 in the others."""
+
+    def path(self, ratio: Array) -> Path:
+        """The path on all rows at the mix with this index."""
+
+
+def layout_moments(backend: Backend, job: Job, layout: Layout) -> Moments | None:
+    if not job.uses_grams:
+        return None
+    cost = layout.tiles.rows.shape[1] * (job.data.X.shape[1] + 8) ** 2
+    return backend.map(lambda tiles: tile_moments(*read_tiles(job.data, tiles)), layout.tiles, cost=cost)
+
+
+def default_tol(dtype: np.dtype) -> float:
+    return 1e-7 if dtype == np.float64 else 1e-5
+
+
+def resolvable(square_norm: Array, tol: Array) -> Array:
+    """Whether scaled coefficients of this size keep the Gram's own rounding, which no solver can undo, below `tol`."""
+    xp, dtype = namespace(square_norm, tol), square_norm.dtype
+    return xp.finfo(dtype).eps * square_norm <= xp.maximum(tol, default_tol(dtype))
+
+
+def spoiler(valid: Array, dtype: np.dtype) -> Array:
+    """0 or NaN, to add to the results of valid or invalid input."""
+    return namespace(valid).where(valid, 0, np.nan).astype(dtype)
+
+
+def make_path(job: Job, units: Units, coef: Array, earliness: Array, **fields: Any) -> Path:
+    """Complete a path from its (L, p) coefficients. Rows of greater `earliness` come first in the order of entry."""
+    xp, spread = namespace(coef), units.spread[0, :-1]
+    active = abs(coef) > 0
+    rows = xp.argsort(-earliness, stable=True)
+    entry = rows[xp.argmax(active[rows], axis=0)], xp.arange(coef.shape[1])
+    order = xp.lexsort((-abs(coef[entry]) * spread, -earliness[entry[0]], ~active[entry]))
+    return Path(
+        coef=coef,
+        has_offset=job.data.offset is not None,
+        n_nonzero=active.sum(axis=1),
+        entry_order=xp.where(active[entry][order], order, -1),
+        scale=spread if job.model.standardize else xp.ones_like(spread),
+        model=job.model,
+        **fields,
+    )
+
+
+def trimmed(path: Path) -> Path:
+    """`path` without the padding that only tracing needs."""
+    if is_traced(path.entry_order):
+        return path
+    length = int(path.n_steps) + 1
+    by_row = {name: getattr(path, name) for name in Path.BY_ROW} if length < len(path) else {}
+    return dataclasses.replace(
+        path,
+        entry_order=path.entry_order[: (np.asarray(path.entry_order) >= 0).sum()],
+        **{name: array[:length] for name, array in by_row.items() if array is not None},
+    )

@@ -1,0 +1,114 @@
+"""Least-angle regression (Efron, Hastie, Johnstone and Tibshirani 2004), and its lasso form."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpenreg._arrays import Array, nonzero
+from jaxpenreg._greedy.basis import Basis, Vector, add_column, can_enter, drop_column, empty_basis
+from jaxpenreg._greedy.lane import Lane, Ledger, Room, Trail, blank_rows, empty_ledger, enrol, first_largest
+from jaxpenreg._solver.certificate import damping, rounding_level
+from jaxpenreg._solver.problem import Point
+from jaxpenreg._solver.rows import Index, get, put
+
+
+class _Active(NamedTuple):
+    basis: Basis
+    ledger: Ledger
+    pulls: Array  # By place: each active column's pull over lambda, or 0.
+    velocity: Point  # How the coefficients and pulls change as lambda falls.
+
+
+class _Walk(NamedTuple):
+    active: _Active
+    point: Point
+    lam: Array
+    n_steps: Array
+    n_events: Array
+    rows: Array
+    lambdas: Array
+
+
+def _turn(velocity: Point, vector: Vector, pulls: Array, sign: int) -> Point:
+    share = sign * (vector.coef @ pulls)
+    return Point(velocity.coef + share * vector.coef, velocity.pull - share * vector.products)
+
+
+def _enter(lane: Lane, active: _Active, column: Array, pull: Array) -> tuple[_Active, Array]:
+    ledger, place = enrol(active.ledger, column)
+    basis, vector, entered = add_column(lane, active.basis, column, place)
+    pulls = put(active.pulls, place, jnp.where(entered, pull, get(active.pulls, place)))
+    return _Active(basis, ledger, pulls, _turn(active.velocity, vector, pulls, 1)), entered
+
+
+def _leave(lane: Lane, active: _Active, place: Array) -> tuple[_Active, Array]:
+    basis, vector = drop_column(lane, active.basis, place)
+    coef, pull = _turn(active.velocity, vector, active.pulls, -1)
+    zero = jnp.zeros((), coef.dtype)
+    return _Active(basis, active.ledger, put(active.pulls, place, zero), Point(put(coef, place, zero), pull)), np.True_
+
+
+def _entry_falls(lane: Lane, walk: _Walk, floor: Array, sign: int) -> Array:
+    """How far lambda must fall until each column's pull reaches the active ones' from this side, or infinity."""
+    gap = walk.lam * lane.factor - sign * walk.point.pull
+    rate = lane.factor + sign * walk.active.velocity.pull
+    fall = jnp.where(gap > floor, gap, 0) / rate
+    # A column that only keeps pace, or that arrives as its pull vanishes, never has to enter.
+    arrives = (rate > damping(rate.dtype) * lane.factor) & ((walk.lam - fall) * lane.factor > floor)
+    return jnp.where(arrives & can_enter(lane, walk.active.basis), fall, np.inf)
+
+
+def lars(lane: Lane, room: Room, *, lasso: bool) -> Trail:
+    """Follow the path from knot to knot. Tied events are taken one by one at the same lambda, and share a knot."""
+
+    def event(walk: _Walk) -> _Walk:
+        active, (coef, pull), velocity = walk.active, walk.point, walk.active.velocity
+        floor = rounding_level(abs(coef).sum())
+        from_below, from_above = _entry_falls(lane, walk, floor, 1), _entry_falls(lane, walk, floor, -1)
+        column, nearest = first_largest(-jnp.minimum(from_below, from_above))
+        fall = jnp.minimum(-nearest, walk.lam)
+        side = jnp.where(get(from_below, column) <= get(from_above, column), 1, -1) * get(lane.factor, column)
+
+        branches = [lambda: (active, np.True_), lambda: _enter(lane, active, column, side)]
+        choice = (fall < walk.lam).astype(np.int32)
+        shrinking = lasso & (velocity.coef * jnp.sign(active.pulls) < 0)
+        if lasso:
+            falls = jnp.where(abs(coef) > floor, abs(coef), 0) / abs(velocity.coef)
+            # A coefficient that reaches zero just as the path ends does so without a knot of its own.
+            place, nearest = first_largest(
+                -jnp.where(shrinking & ((walk.lam - falls) * abs(velocity.coef) > floor), falls, np.inf)
+            )
+            branches.append(lambda: _leave(lane, active, place))
+            choice, fall = jnp.where(-nearest <= fall, 2, choice), jnp.minimum(-nearest, fall)
+        active, happened = lax.switch(choice, branches)
+
+        fall *= happened
+        coef += fall * velocity.coef
+        coef = jnp.where((abs(coef) <= floor) | (shrinking & (active.pulls == 0)), 0, coef)
+        lam = walk.lam - fall
+        n_steps = walk.n_steps + (lam < walk.lam)
+        rows, lambdas = put(walk.rows, n_steps, coef), put(walk.lambdas, n_steps, lam)
+        return _Walk(active, Point(coef, pull + fall * velocity.pull), lam, n_steps, walk.n_events + 1, rows, lambdas)
+
+    def unfinished(walk: _Walk) -> Array:
+        return (walk.lam > lane.least_lambda) & (walk.n_steps < lane.max_steps)
+
+    def going(walk: _Walk) -> Array:
+        has_room = (walk.active.ledger.size < room.entries) | (room.entries >= len(lane.linear))
+        # Only ties that went round in a circle could use up the events.
+        return (
+            unfinished(walk)
+            & has_room
+            & (walk.n_steps < room.steps)
+            & (walk.n_events < 4 * (room.steps + len(lane.linear)))
+        )
+
+    rows, lambdas = blank_rows(lane, room)
+    pull = jnp.where(abs(lane.linear) > rounding_level(lambdas[0]), abs(lane.linear), 0)
+    lam = jnp.max(pull / nonzero(lane.factor))
+    active = _Active(empty_basis(lane, room), empty_ledger(lane, room), rows[0], Point(rows[0], jnp.zeros_like(pull)))
+    start = _Walk(active, Point(rows[0], lane.linear), lam, Index(0), Index(0), rows, lambdas.at[0].set(lam))
+    end = lax.while_loop(going, event, start)
+    return Trail(end.rows, end.lambdas, end.active.ledger.columns, end.n_steps, ~unfinished(end))

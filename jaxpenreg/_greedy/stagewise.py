@@ -1,0 +1,38 @@
+"""Forward stagewise regression with a fixed step."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpenreg._arrays import Array, nonzero
+from jaxpenreg._greedy.lane import Lane, Ledger, Room, Trail, blank_rows, empty_ledger, enrol, first_largest
+from jaxpenreg._solver.certificate import damping, rounding_level
+from jaxpenreg._solver.rows import Index, get, put
+
+
+class _Walk(NamedTuple):
+    pull: Array
+    ledger: Ledger
+    counts: Array  # Net steps by place. Counting them keeps a coefficient that comes back to zero exact.
+    rows: Array
+
+
+def stagewise(lane: Lane, room: Room) -> Trail:
+    """Move the coefficient with the strongest pull by one step, `lane.max_steps` times."""
+
+    def move(index: Array, walk: _Walk) -> _Walk:
+        strengths = abs(walk.pull) / nonzero(lane.factor)
+        # Among columns that tie up to rounding, such as duplicates, the first.
+        column, _ = first_largest(strengths >= strengths.max() * (1 - damping(strengths.dtype)))
+        pull = get(walk.pull, column)
+        sign = jnp.sign(pull) * (abs(pull) > rounding_level(jnp.zeros_like(pull)))
+        ledger, place = enrol(walk.ledger, column)
+        counts = put(walk.counts, place, get(walk.counts, place) + sign)
+        change = sign * get(lane.step, column) * lane.columns.products(lane.columns.image(column))
+        return _Walk(walk.pull - change, ledger, counts, put(walk.rows, index + 1, counts))
+
+    rows, lambdas = blank_rows(lane, room)
+    end = lax.fori_loop(Index(0), lane.max_steps, move, _Walk(lane.linear, empty_ledger(lane, room), rows[0], rows))
+    return Trail(end.rows * lane.step[end.ledger.columns], lambdas, end.ledger.columns, lane.max_steps, np.True_)

@@ -1,0 +1,168 @@
+"""The greedy methods as a `Fitter`: their lanes, their capacities, and their trails in the user's units."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxpenreg._arrays import Array, namespace, nonzero, set_columns
+from jaxpenreg._backends import Backend
+from jaxpenreg._design.columns import Columns, GramColumns, RowColumns
+from jaxpenreg._design.moments import Moments, merge
+from jaxpenreg._design.scaling import Units, scale_moments, scale_rows
+from jaxpenreg._design.tiles import Layout, read_rows, row_counts
+from jaxpenreg._fitting import Fitted, default_tol, make_path, resolvable, spoiler
+from jaxpenreg._greedy.lane import Lane, Room, Trail
+from jaxpenreg._greedy.lars import lars
+from jaxpenreg._greedy.stagewise import stagewise
+from jaxpenreg._greedy.stepwise import stepwise
+from jaxpenreg._inputs import Job, Steps
+from jaxpenreg._knots import at_lambdas
+from jaxpenreg._results import Path
+
+_KERNELS: dict[str, Callable[[Lane, Room], Trail]] = {
+    "lars": functools.partial(lars, lasso=False),
+    "lasso_lars": functools.partial(lars, lasso=True),
+    "stagewise": stagewise,
+    "stepwise": stepwise,
+}
+_UNLIMITED = 2**31 - 1
+
+
+class StepFitter:
+    def __init__(self, backend: Backend, job: Job, layout: Layout, moments: Moments | None) -> None:
+        assert isinstance(job.plan, Steps)
+        self._backend, self._job, self._plan = backend, job, job.plan
+        self._by_lambda = job.plan.method == "lasso_lars"
+        self._rows = None if job.uses_grams else read_rows(job.data)
+        self._lanes, self.units = self._make_lanes(layout, moments, layout.train[:1], job.plan.limit, 0)
+        self._full = self._walk(self._lanes, job.plan.limit)
+
+        xp, n_steps = namespace(self._full.coef), self._full.n_steps[0]
+        self.size = 1 + (int(n_steps) if xp is np else self._full.coef.shape[1] - 1)
+        self._steps = xp.minimum(xp.arange(self.size, dtype=n_steps.dtype), n_steps)
+        self._knots = self._full.lambdas[0, self._steps]
+        self.lambdas: Array = self._knots[None] if self._by_lambda else None
+        self.l1_ratios = xp.ones(1, self._knots.dtype)
+
+    def fit(self, layout: Layout, moments: Moments | None, skip: int) -> Fitted:
+        xp = namespace(self._knots)
+        # A fold follows the lasso down to the last knot of all the rows, however many steps that takes it.
+        limit, least_lambda = (None, self._knots[-1]) if self._by_lambda else (self._plan.limit, 0)
+
+        def walk(train: Array) -> Fitted:
+            lanes, units = self._make_lanes(layout, moments, train, limit, least_lambda)
+            trails = self._walk(lanes, limit)
+            lane, last = xp.arange(len(train))[:, None], trails.n_steps[:, None]
+            if not self._by_lambda:
+                return self._restore(units, trails, trails.coef[lane, xp.minimum(self._steps, last)])
+            rows = xp.minimum(xp.arange(trails.lambdas.shape[1], dtype=last.dtype), last)
+            place = at_lambdas(trails.lambdas[lane, rows], self._knots)
+            ends = (trails.coef[lane, rows[lane, index]] for index in (place.before, place.after))
+            return self._restore(units, trails, place.blend(*ends))
+
+        return self._backend.map_problems(walk, layout.train[skip:], (1, self._job.data.X.shape[1]))
+
+    def path(self, ratio: Array) -> Path:
+        xp, method = namespace(self._knots), self._plan.method
+        scaled = self._full.coef[0, self._steps]
+        fitted = self._restore(self.units, self._full, scaled[None])
+        assert fitted.columns is not None
+        spoiled = spoiler(self._job.valid & self.units.valid[0], scaled.dtype)
+        kkt, explained = self._judge(scaled)
+        converged = fitted.converged[0] & resolvable(xp.vecdot(scaled, scaled), 0)
+        if method != "stagewise":
+            converged &= kkt <= default_tol(scaled.dtype) * (1 + abs(scaled).sum(axis=1))
+        coef = set_columns(fitted.coef[0], fitted.columns[0], self._job.data.X.shape[1])
+        coef += spoiled
+        return make_path(
+            self._job,
+            self.units,
+            coef,
+            earliness=-xp.arange(self.size),
+            intercept=fitted.intercept[0],
+            l1_ratio=self.l1_ratios[0],
+            converged=converged,
+            kkt=kkt + spoiled,
+            n_iter=self._steps.astype(np.int32),
+            lambdas=self._knots + spoiled if method.endswith("lars") else None,
+            ridge=xp.zeros_like(kkt),
+            deviance_ratio=xp.minimum(explained, 1) + spoiled,
+            n_steps=self._steps[-1].astype(np.int32),
+            method=method,
+        )
+
+    def _make_lanes(
+        self, layout: Layout, moments: Moments | None, train: Array, limit: int | None, least_lambda: Array
+    ) -> tuple[Lane, Units]:
+        backend, model, (n_rows, n_columns) = self._backend, self._job.model, self._job.data.X.shape
+        xp, count, width = namespace(self._job.data.X), len(train), backend.capacity(n_columns)
+        columns: Columns
+        if moments is not None:
+            (gram, linear), units = scale_moments(merge(moments, train), model)
+            columns, rank = GramColumns(backend.padded(gram, (count, width, width))), xp.full(count, n_columns)
+        else:
+            assert self._rows is not None
+            values, weights = self._rows
+            weights = weights * row_counts(layout, train, n_rows)
+            rows, linear, units = scale_rows(values, weights, model)
+            columns = RowColumns(backend.padded(rows, (count, backend.capacity(n_rows), width)))
+            rank = xp.maximum((weights > 0).sum(axis=1) - model.intercept, 0)
+
+        step = self._plan.step * (xp.ones_like(linear) if model.standardize else 1 / nonzero(units.unit))
+        vectors = (backend.padded(array, (count, width)) for array in (linear, units.terms.l1, step))
+        max_steps = xp.full(count, _UNLIMITED if limit is None else limit, np.uint32)
+        lanes = Lane(columns, *vectors, xp.full(count, least_lambda, linear.dtype), max_steps, rank.astype(np.uint32))
+        return lanes, units
+
+    def _walk(self, lanes: Lane, limit: int | None) -> Trail:
+        _, rank, width = lanes.columns.matrix.shape
+        method, concrete = self._plan.method, namespace(lanes.linear) is np
+        if method == "stagewise":
+            attempts = [self._backend.capacity(limit or 0)]
+        elif not self._by_lambda:
+            attempts = [min(rank, self._backend.capacity(limit or rank))]
+        elif concrete:
+            # Drops make the number of steps unknown. There are few on tall data, and the rest is tried again.
+            first = 3 * rank if self._rows else rank + rank // 4 + 32
+            attempts = [min(first * 4**k, self._backend.capacity(limit or _UNLIMITED)) for k in range(4)]
+        else:
+            attempts = [limit or max(4 * rank + 32, 2 * (self._plan.limit or 0))]
+
+        for steps in attempts:
+            # Tied columns share a step, so LARS can enrol more columns than it takes steps.
+            room = Room(steps, rank, min(width, steps + rank * method.endswith("lars")))
+            trails = self._backend.map_lanes(_KERNELS[method], lanes, room, n_columns=width)
+            if not concrete or trails.finished.all():
+                break
+        return trails
+
+    def _restore(self, units: Units, trails: Trail, scaled: Array) -> Fitted:
+        """(S, L, U) scaled coefficients by place, as models in the user's units."""
+        xp, n_columns = namespace(scaled), units.unit.shape[1]
+        columns = xp.minimum(trails.columns, n_columns).astype(np.int32)
+        unit, centre = (
+            xp.take_along_axis(array, xp.minimum(columns, n_columns - 1), axis=1)
+            for array in (units.unit, units.centre)
+        )
+        valid = self._job.valid & units.valid
+        coef = scaled * unit[:, None]
+        intercept = (units.centre[:, -1] + spoiler(valid, coef.dtype))[:, None] - (coef @ centre[..., None])[..., 0]
+        return Fitted(coef, intercept, columns, valid & trails.finished)
+
+    def _judge(self, scaled: Array) -> tuple[Array, Array]:
+        """For each row of the full path, from a fresh pull: its violation and the share of the loss that is gone."""
+        xp, method = namespace(scaled), self._plan.method
+        matrix, linear, factor = self._lanes.columns.matrix[0], self._lanes.linear[0], self._lanes.factor[0]
+        columns = xp.minimum(self._full.columns[0], len(linear) - 1)
+        pull = linear - type(self._lanes.columns)(matrix).products(scaled @ matrix.take(columns, axis=1).T)
+        own_pull = pull.take(columns, axis=1)
+        explained = xp.vecdot(scaled, own_pull + linear[columns])
+        if method == "stagewise":
+            return abs(pull).max(axis=1), explained
+        # A stepwise model is least squares on its own columns, which is the same condition at lambda 0.
+        level = self._knots[:, None] * factor[columns]
+        inside = (abs(own_pull - level * xp.sign(scaled if self._by_lambda else own_pull)) * (scaled != 0)).max(axis=1)
+        if method == "stepwise":
+            return inside, explained
+        return xp.maximum(inside, (abs(pull) - self._knots[:, None] * factor).max(axis=1)), explained
