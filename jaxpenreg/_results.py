@@ -158,7 +158,8 @@ class Path(_Linear):
         checks = Checks()
         target = as_scalar("l1_norm", l1_norm) if lam is None else as_scalar("lam", lam)
         xp = namespace(self.coef, target)
-        lambdas, target = xp.asarray(self.lambdas), xp.asarray(target, self.coef.dtype)
+        lambdas = xp.asarray(self.lambdas)
+        target = xp.asarray(target, lambdas.dtype)
         if lam is None:
             # The last digits of a norm depend on the order of its sum.
             largest = self.l1_norm.max()

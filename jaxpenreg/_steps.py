@@ -110,9 +110,11 @@ class StepFitter:
             rank = xp.maximum((weights > 0).sum(axis=1) - model.intercept, 0)
 
         step = self._plan.step * (xp.ones_like(linear) if model.standardize else 1 / nonzero(units.unit))
-        vectors = (backend.padded(array, (count, width)) for array in (linear, units.terms.l1, step))
+        linear, factor, step = (backend.padded(array, (count, width)) for array in (linear, units.terms.l1, step))
         max_steps = xp.full(count, _UNLIMITED if limit is None else limit, np.uint32)
-        lanes = Lane(columns, *vectors, xp.full(count, least_lambda, linear.dtype), max_steps, rank.astype(np.uint32))
+        lanes = Lane(
+            columns, linear, factor, step, xp.full(count, least_lambda, linear.dtype), max_steps, rank.astype(np.uint32)
+        )
         return lanes, units
 
     def _walk(self, lanes: Lane, limit: int | None) -> Trail:
@@ -155,14 +157,24 @@ class StepFitter:
         xp, method = namespace(scaled), self._plan.method
         matrix, linear, factor = self._lanes.columns.matrix[0], self._lanes.linear[0], self._lanes.factor[0]
         columns = xp.minimum(self._full.columns[0], len(linear) - 1)
-        pull = linear - type(self._lanes.columns)(matrix).products(scaled @ matrix.take(columns, axis=1).T)
-        own_pull = pull.take(columns, axis=1)
-        explained = xp.vecdot(scaled, own_pull + linear[columns])
-        if method == "stagewise":
-            return abs(pull).max(axis=1), explained
-        # A stepwise model is least squares on its own columns, which is the same condition at lambda 0.
-        level = self._knots[:, None] * factor[columns]
-        inside = (abs(own_pull - level * xp.sign(scaled if self._by_lambda else own_pull)) * (scaled != 0)).max(axis=1)
-        if method == "stepwise":
-            return inside, explained
-        return xp.maximum(inside, (abs(pull) - self._knots[:, None] * factor).max(axis=1)), explained
+        images, products = matrix.take(columns, axis=1).T, type(self._lanes.columns)(matrix).products
+
+        def judge(scaled: Array, knots: Array) -> tuple[Array, Array]:
+            pull = linear - products(scaled @ images)
+            own_pull = pull.take(columns, axis=1)
+            explained = xp.vecdot(scaled, own_pull + linear[columns])
+            if method == "stagewise":
+                return abs(pull).max(axis=1), explained
+            # A stepwise model is least squares on its own columns, which is the same condition at lambda 0.
+            level = knots[:, None] * factor[columns] * xp.sign(scaled if self._by_lambda else own_pull)
+            inside = (abs(own_pull - level) * (scaled != 0)).max(axis=1)
+            if method == "stepwise":
+                return inside, explained
+            return xp.maximum(inside, (abs(pull) - knots[:, None] * factor).max(axis=1)), explained
+
+        # The products cost least on many rows at a time, so only the passes over the pulls set the pieces.
+        return (
+            self._backend.map(judge, scaled, self._knots, cost=16 * len(linear))
+            if xp is np
+            else judge(scaled, self._knots)
+        )

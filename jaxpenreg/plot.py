@@ -106,7 +106,10 @@ def cv_curve(cv: CrossValidation, *, ax: "Axes | None" = None) -> "Axes":
         ):
             place = f"step {index}" if by_step else f"lambda {x[index]:.3g}"
             ax.axvline(
-                x[index], color=colour, linestyle=style, label=f"{name}: {place}, {cv.path.n_nonzero[index]} nonzero"
+                float(x[index]),
+                color=colour,
+                linestyle=style,
+                label=f"{name}: {place}, {cv.path.n_nonzero[index]} nonzero",
             )
     ax.set_ylabel(f"held-out {cv.metric}")
     ax.legend(fontsize="small", loc="best")

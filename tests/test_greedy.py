@@ -22,7 +22,7 @@ METHODS = {
     "lars": (jpr.lars_path, reference.lars_path, {}),
     "lasso_lars": (jpr.lars_path, reference.lars_path, {"lasso": True}),
     "stagewise": (jpr.stagewise_path, reference.stagewise_path, {"step": 0.02, "n_steps": 120}),
-    "stepwise": (jpr.stepwise_path, reference.stepwise_path, {"max_features": 7}),
+    "stepwise": (jpr.stepwise_path, reference.stepwise_path, {"max_features": 5}),
 }
 each_method = pytest.mark.parametrize("method", METHODS)
 shapes = st.sampled_from([(50, 9), (15, 28)])

@@ -8,9 +8,12 @@ from typing import NamedTuple, Protocol
 from jax import lax
 
 from jaxpenreg._arrays import Array
+from jaxpenreg._solver.rows import get
 
 
 class Columns(Protocol):
+    def __init__(self, matrix: Array) -> None: ...
+
     @property
     def matrix(self) -> Array:
         """One column for each column of X. Column j is the image of column j."""
@@ -30,7 +33,7 @@ class GramColumns(NamedTuple):
     matrix: Array
 
     def image(self, column: Array) -> Array:
-        return lax.dynamic_index_in_dim(self.matrix, column, 0, keepdims=False)
+        return get(self.matrix, column)
 
     def products(self, image: Array) -> Array:
         return image

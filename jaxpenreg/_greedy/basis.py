@@ -66,7 +66,8 @@ def add_column(lane: Lane, basis: Basis, column: Array, place: Array) -> tuple[B
 
 def drop_column(lane: Lane, basis: Basis, place: Array) -> tuple[Basis, Vector]:
     """Shrink the span by the column at `place`: reflect the basis so that only its last vector uses that column."""
-    position, last = len(lane.columns.matrix) + place, basis.size - 1
+    # Under `vmap` this also runs, to no effect, on lanes whose basis is empty.
+    position, last = len(lane.columns.matrix) + place, jnp.maximum(basis.size, 1) - 1
     weights = lax.dynamic_index_in_dim(basis.rows, position, 1, keepdims=False)
     lost, square = _combine(basis, weights)
     length = jnp.copysign(jnp.sqrt(square), get(weights, last))

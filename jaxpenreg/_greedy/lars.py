@@ -50,14 +50,16 @@ def _leave(lane: Lane, active: _Active, place: Array) -> tuple[_Active, Array]:
     return _Active(basis, active.ledger, put(active.pulls, place, zero), Point(put(coef, place, zero), pull)), np.True_
 
 
-def _entry_falls(lane: Lane, walk: _Walk, floor: Array, sign: int) -> Array:
-    """How far lambda must fall until each column's pull reaches the active ones' from this side, or infinity."""
+def _entry_falls(lane: Lane, walk: _Walk, floor: Array) -> tuple[Array, Array]:
+    """How far lambda must fall until each column's pull reaches the active ones', or infinity; and its sign then."""
+    # The active pulls shrink to zero, so another pull meets them on the side where it would end up.
+    sign = jnp.where(walk.point.pull + walk.lam * walk.active.velocity.pull < 0, -1, 1).astype(floor.dtype)
     gap = walk.lam * lane.factor - sign * walk.point.pull
     rate = lane.factor + sign * walk.active.velocity.pull
     fall = jnp.where(gap > floor, gap, 0) / rate
     # A column that only keeps pace, or that arrives as its pull vanishes, never has to enter.
     arrives = (rate > damping(rate.dtype) * lane.factor) & ((walk.lam - fall) * lane.factor > floor)
-    return jnp.where(arrives & can_enter(lane, walk.active.basis), fall, np.inf)
+    return jnp.where(arrives & can_enter(lane, walk.active.basis), fall, np.inf), sign
 
 
 def lars(lane: Lane, room: Room, *, lasso: bool) -> Trail:
@@ -66,10 +68,10 @@ def lars(lane: Lane, room: Room, *, lasso: bool) -> Trail:
     def event(walk: _Walk) -> _Walk:
         active, (coef, pull), velocity = walk.active, walk.point, walk.active.velocity
         floor = rounding_level(abs(coef).sum())
-        from_below, from_above = _entry_falls(lane, walk, floor, 1), _entry_falls(lane, walk, floor, -1)
-        column, nearest = first_largest(-jnp.minimum(from_below, from_above))
+        falls, signs = _entry_falls(lane, walk, floor)
+        column, nearest = first_largest(-falls)
         fall = jnp.minimum(-nearest, walk.lam)
-        side = jnp.where(get(from_below, column) <= get(from_above, column), 1, -1) * get(lane.factor, column)
+        side = get(signs, column) * get(lane.factor, column)
 
         branches = [lambda: (active, np.True_), lambda: _enter(lane, active, column, side)]
         choice = (fall < walk.lam).astype(np.int32)

@@ -17,6 +17,8 @@ class _Walk(NamedTuple):
     ledger: Ledger
     counts: Array  # Net steps by place. Counting them keeps a coefficient that comes back to zero exact.
     rows: Array
+    owners: Array  # Few columns take most steps, so their products are kept: the column in each slot,
+    products: Array  # and that column's products.
 
 
 def stagewise(lane: Lane, room: Room) -> Trail:
@@ -30,9 +32,19 @@ def stagewise(lane: Lane, room: Room) -> Trail:
         sign = jnp.sign(pull) * (abs(pull) > rounding_level(jnp.zeros_like(pull)))
         ledger, place = enrol(walk.ledger, column)
         counts = put(walk.counts, place, get(walk.counts, place) + sign)
-        change = sign * get(lane.step, column) * lane.columns.products(lane.columns.image(column))
-        return _Walk(walk.pull - change, ledger, counts, put(walk.rows, index + 1, counts))
+        slot = place % len(walk.owners)
+        products = lax.cond(
+            get(walk.owners, slot) == column,
+            lambda: walk.products,
+            lambda: put(walk.products, slot, lane.columns.products(lane.columns.image(column))),
+        )
+        pull = walk.pull - sign * get(lane.step, column) * get(products, slot)
+        return _Walk(pull, ledger, counts, put(walk.rows, index + 1, counts), put(walk.owners, slot, column), products)
 
     rows, lambdas = blank_rows(lane, room)
-    end = lax.fori_loop(Index(0), lane.max_steps, move, _Walk(lane.linear, empty_ledger(lane, room), rows[0], rows))
+    ledger, slots = empty_ledger(lane, room), min(room.rank, room.entries, 64)
+    products = jnp.zeros((slots, len(lane.linear)), rows.dtype)
+    end = lax.fori_loop(
+        Index(0), lane.max_steps, move, _Walk(lane.linear, ledger, rows[0], rows, ledger.columns[:slots], products)
+    )
     return Trail(end.rows * lane.step[end.ledger.columns], lambdas, end.ledger.columns, lane.max_steps, np.True_)
