@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -38,11 +39,13 @@ def test_importing_loads_no_optional_dependency():
     assert not {"sklearn", "matplotlib", "pandas", "threadpoolctl"} & set(loaded)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/greedy.md"])
 def test_snippets_in_the_docs_run(page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert snippets
+    plt.switch_backend("agg")
     exec("\n".join(snippets), {})
+    plt.close("all")
 
 
 def test_the_benchmark_measures_and_reports(tmp_path):
