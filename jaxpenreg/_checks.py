@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpenreg._arrays import Array, is_traced, namespace
+from jaxpenreg._arrays import Array, float_type, is_traced, namespace
 
 
 def as_numbers(name: str, value: Any) -> Array:
@@ -30,9 +30,9 @@ def as_numbers(name: str, value: Any) -> Array:
 
 
 def as_floats(name: str, value: Any) -> Array:
-    """A tracer as it is, and anything else as NumPy float64, whose values can be checked even inside `jit`."""
+    """A tracer as floats, and anything else as NumPy float64, whose values can be checked even inside `jit`."""
     array = as_numbers(name, value)
-    return array if is_traced(array) else np.asarray(array, float)
+    return array.astype(float_type(array)) if is_traced(array) else np.asarray(array, float)
 
 
 def as_matrix(name: str, value: Any) -> Array:

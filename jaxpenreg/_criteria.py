@@ -3,14 +3,16 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxpenreg._arrays import Array, is_traced, namespace, nonzero
 from jaxpenreg._checks import Checks, as_floats, as_scalar
+from jaxpenreg._dispatch import like_input
 from jaxpenreg._fitting import spoiler
 from jaxpenreg._inputs import read_data
-from jaxpenreg._results import Path
+from jaxpenreg._results import Path, require_path
 
 
 class InformationCriteria(NamedTuple):
@@ -42,30 +44,32 @@ def information_criteria(
         noise_variance: `v`. By default that of least squares on all columns, which needs more rows than columns.
     """
     checks = Checks()
-    X, y, weights, offset = read_data(X, y, weights, offset, checks)
-    if not is_traced((path, X, y, weights, offset)):
-        path, X = jax.device_get(path), as_floats("X", X)
-    xp, model = namespace(path.coef, X, y, weights, offset), path.model
+    require_path(path)
+    given, y, weights, offset = read_data(X, y, weights, offset, checks)
+    xp = jnp if is_traced((path, given, y, weights, offset, noise_variance)) else np
+    path, X = jax.device_get(path) if xp is np else path, as_floats("X", given)
+    model, eps = path.model, float(np.finfo(path.coef.dtype).eps)
     weights = xp.ones_like(y) if weights is None else weights
     n = (weights > 0).sum()
     root = xp.sqrt(weights * n / weights.sum())[:, None]
     squares = ((root * (y[:, None] - path.predict(X, offset=offset))) ** 2).sum(axis=0)
 
     def centred(values: Array) -> Array:
+        # Shifting by a row that counts first leaves a constant column at exactly zero.
+        values = values - model.intercept * xp.asarray(values)[weights.argmax()]
         return root * (values - model.intercept * (weights @ values) / weights.sum())
 
     target = centred((y if offset is None else y - offset)[:, None])
-    if (
-        not is_traced((squares, target))
-        and (abs(squares - (1 - path.deviance_ratio) * (target**2).sum()) > 1e-3 * (target**2).sum()).any()
-    ):
+    total = (target**2).sum()
+    agrees = abs(squares - (1 - path.deviance_ratio) * total) <= 1e-3 * total + n * (100 * eps * abs(y).max()) ** 2
+    if xp is np and not agrees.all():
         raise ValueError("X, y, weights and offset must be the ones that the path was fitted on.")
     columns = centred(X) * (model.penalty_factor < np.inf)
     norms = nonzero(xp.sqrt((columns * columns).sum(axis=0)))
     columns /= norms
 
     if noise_variance is None:
-        solution, _, rank, _ = xp.linalg.lstsq(columns, target)
+        solution, _, rank, _ = xp.linalg.lstsq(columns, target, rcond=xp.finfo(columns.dtype).eps ** 0.5)
         spare = n - rank - model.intercept
         checks.require("With no noise_variance given, the rows minus the rank of X", spare, spare > 0, "positive")
         variance = ((target - columns @ solution) ** 2).sum() / spare
@@ -82,7 +86,8 @@ def information_criteria(
         else:
             df = xp.where(path.ridge > 0, _hat_traces(columns.T @ columns, free, path.ridge[:, None] * curvature), df)
     fit = n * xp.log(2 * np.pi * variance) + squares / variance + spoiler(checks.valid, squares.dtype)
-    return InformationCriteria(fit + 2 * df, fit + xp.log(n) * df, df, variance)
+    criteria = InformationCriteria(fit + 2 * df, fit + xp.log(n) * df, df, variance)
+    return like_input(criteria, given) if xp is np else criteria
 
 
 def _hat_traces(gram: Array, free: Array, ridges: Array) -> Array:

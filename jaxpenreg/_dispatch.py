@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpenreg._arrays import Array, is_traced
+from jaxpenreg._arrays import Array, float_type, is_traced
 from jaxpenreg._backends import Backend, Device, Host
 from jaxpenreg._checks import Checks
 from jaxpenreg._design.tiles import Data, Layout, Split, lay_out
@@ -25,12 +25,14 @@ class Outcome(Protocol):
     def converged(self) -> Array: ...
 
 
+Tree = TypeVar("Tree")
 Result = TypeVar("Result", bound=Outcome)
 # Takes a backend, the job, its layouts and fixed settings. Returns the result and the spreads of [X, y].
 Program = Callable[..., tuple[Result, Array]]
 
 # Beyond these magnitudes, squares leave the range of float64.
 _LARGEST, _SMALLEST = 1e140, 1e-140
+_SMALLEST_FLOAT32 = 1e-15
 
 _ADVICE = {
     Grid: "The solver did not reach `tol` everywhere: see the result's `converged`. Raise `max_iter`, or loosen `tol`. "
@@ -46,26 +48,22 @@ def run(program: Program[Result], job: Job, splits: Sequence[Split], *settings: 
     X = job.data.X
     if is_traced(job):
         Checks().finite("X", X)
-        dtype = jnp.result_type(float if jnp.result_type(X).kind in "biu" else X, jnp.float32)
-        return _on_device(program, job, splits, dtype, settings)[0]
+        return _on_device(program, job, splits, float_type(X), settings)[0]
 
-    from_jax = isinstance(X, jax.Array)
-    dtype = np.dtype(float)
-    if from_jax:
-        dtype = np.promote_types(X.dtype, np.float32) if X.dtype.kind not in "biu" else jnp.result_type(float)
     if jax.default_backend() == "cpu":
         job = job._replace(data=job.data._replace(X=np.asarray(X)))
         with Host(job.effort.width) as host, np.errstate(all="ignore"):
             layouts = lay_out(splits, X.shape, at_once=False, grams=job.uses_grams)
             result, spread = program(host, job, layouts, *settings)
     else:
+        dtype = _result_type(X)
         with jax.enable_x64(True), jax.core.eval_context():
             result, spread = jax.device_get(_on_device(program, job, splits, dtype, settings))
 
     _check_range(job.data, spread)
     if not result.converged.all():
         warnings.warn(_ADVICE[type(job.plan)], ConvergenceWarning, stacklevel=4)
-    return _as_jax(result, X, dtype) if from_jax else jax.tree.map(lambda array: np.asarray(array)[()], result)
+    return like_input(result, X)
 
 
 def _on_device(
@@ -82,6 +80,10 @@ def _on_device(
 @functools.partial(jax.jit, static_argnums=(0, 3))
 def _traced(program: Program[Result], job: Job, layouts: Iterable[Layout], settings: tuple[Hashable, ...]) -> Any:
     backend: Backend = Device(job.effort.width)
+    # Squares that underflow would make a column look constant. Those that overflow show by themselves.
+    peaks = jnp.append(abs(job.data.X).max(axis=0), abs(job.data.y).max())
+    least = _SMALLEST if peaks.dtype == np.float64 else _SMALLEST_FLOAT32
+    job = job._replace(valid=job.valid & ((peaks == 0) | (peaks >= least)).all())
     # Accelerators otherwise multiply float32 with only ten bits of mantissa.
     with jax.default_matmul_precision("highest"):
         return program(backend, job, layouts, *settings)
@@ -99,9 +101,16 @@ def _check_range(data: Data, spread: Array) -> None:
             raise ValueError(f"{name} reaches {largest:.3g}, and must peak between 1e-140 and 1e140. Rescale it.")
 
 
-def _as_jax(result: Result, X: jax.Array, dtype: Any) -> Result:
-    """The result in the precision of X and, if X is on one device, on that device."""
-    index = jnp.result_type(int)
+def _result_type(X: Array) -> np.dtype:
+    # A float64 JAX array keeps its precision even outside the scope that made it.
+    return float_type(X) if isinstance(X, jax.Array) and X.dtype != np.float64 else np.dtype(float)
+
+
+def like_input(result: Tree, X: Array) -> Tree:
+    """A concrete result as NumPy or, if X is a JAX array, with the precision and device of X."""
+    if not isinstance(X, jax.Array):
+        return jax.tree.map(lambda array: np.asarray(array)[()], result)
+    dtype, index = _result_type(X), jnp.result_type(int)
 
     def cast(array: Array) -> Array:
         array = np.asarray(array)

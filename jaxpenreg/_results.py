@@ -219,6 +219,11 @@ class Path(_Linear):
         )
 
 
+def require_path(path: object) -> None:
+    if not isinstance(path, Path):
+        raise TypeError(f"path must be a Path, such as `cv.path`, but is a {type(path).__name__}.")
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False, eq=False)
 class CrossValidation(_Readable):

@@ -70,7 +70,8 @@ class StepFitter:
         assert fitted.columns is not None
         spoiled = spoiler(self._job.valid & self.units.valid[0], scaled.dtype)
         kkt, explained = self._judge(scaled)
-        converged = fitted.converged[0] & resolvable(xp.vecdot(scaled, scaled), 0)
+        ended_well = self._full.exact[0] | (self._steps < self._steps[-1])
+        converged = (spoiled == 0) & self._full.finished[0] & ended_well & resolvable(xp.vecdot(scaled, scaled), 0)
         if method != "stagewise":
             converged &= kkt <= default_tol(scaled.dtype) * (1 + abs(scaled).sum(axis=1))
         coef = set_columns(fitted.coef[0], fitted.columns[0], self._job.data.X.shape[1])
@@ -150,7 +151,7 @@ class StepFitter:
         valid = self._job.valid & units.valid
         coef = scaled * unit[:, None]
         intercept = (units.centre[:, -1] + spoiler(valid, coef.dtype))[:, None] - (coef @ centre[..., None])[..., 0]
-        return Fitted(coef, intercept, columns, valid & trails.finished)
+        return Fitted(coef, intercept, columns, valid & trails.finished & trails.exact)
 
     def _judge(self, scaled: Array) -> tuple[Array, Array]:
         """For each row of the full path, from a fresh pull: its violation and the share of the loss that is gone."""

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxpenreg._arrays import is_traced, nonzero
+from jaxpenreg._arrays import float_type, is_traced, nonzero
 from jaxpenreg._checks import Checks, as_floats, as_scalar
+from jaxpenreg._dispatch import like_input
 from jaxpenreg._fitting import spoiler
 from jaxpenreg._inputs import check_width, read_data
 from jaxpenreg._path import fit_path
@@ -31,26 +32,29 @@ def zou_hastie_path(X: ArrayLike, y: ArrayLike, *, lambda1: ArrayLike, lambda2: 
         lambda2: The strength of the ridge term.
     """
     checks = Checks()
-    X, y, _, _ = read_data(X, y, None, None, checks)
-    check_width(X.shape[1])
-    X, lambda1, lambda2 = as_floats("X", X), as_floats("lambda1", lambda1), as_scalar("lambda2", lambda2)
+    given, y, _, _ = read_data(X, y, None, None, checks)
+    check_width(given.shape[1])
+    X, lambda1, lambda2 = as_floats("X", given), as_floats("lambda1", lambda1), as_scalar("lambda2", lambda2)
+    if lambda1.ndim != 1 or not lambda1.size:
+        raise ValueError(f"lambda1 must be a sequence of numbers, but has shape {lambda1.shape}.")
     checks.finite("X", X)
     checks.not_negative("lambda1", lambda1)
     checks.not_negative("lambda2", lambda2)
     xp = jnp if is_traced((X, y, lambda1, lambda2)) else np
-    n, p = X.shape
+    dtype, (n, p) = float if xp is np else float_type(given), X.shape
+    X, y, lambda1, lambda2 = (xp.asarray(array, dtype) for array in (X, y, lambda1, lambda2))
 
     # Shifting by the first row first leaves a constant column at exactly zero.
     centred, target = ((values - values[0]) - (values - values[0]).mean(axis=0) for values in (X, y))
     norms = xp.sqrt((centred * centred).sum(axis=0))
     # The ridge term is the squared error on p more rows, which leaves a lasso.
-    rows = xp.concatenate([centred / nonzero(norms), xp.sqrt(lambda2) * xp.eye(p)])
-    response = xp.concatenate([target, xp.zeros(p)]) + spoiler(checks.valid, rows.dtype)
+    rows = xp.concatenate([centred / nonzero(norms), xp.sqrt(lambda2) * xp.eye(p, dtype=dtype)])
+    response = xp.concatenate([target, xp.zeros(p, dtype)]) + spoiler(checks.valid, rows.dtype)
     naive = fit_path(rows, response, lambdas=lambda1 / (n + p), standardize=False, intercept=False, tol=0)
 
     coef = (1 + lambda2) * naive.coef / nonzero(norms)
     remaining = ((target - coef @ centred.T) ** 2).sum(axis=1)
-    return dataclasses.replace(
+    path = dataclasses.replace(
         naive,
         coef=coef,
         intercept=y.mean() - coef @ X.mean(axis=0),
@@ -61,3 +65,4 @@ def zou_hastie_path(X: ArrayLike, y: ArrayLike, *, lambda1: ArrayLike, lambda2: 
         model=dataclasses.replace(naive.model, standardize=True, intercept=True),
         method="zou_hastie",
     )
+    return like_input(path, given) if xp is np else path

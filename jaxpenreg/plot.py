@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpenreg._arrays import Array
 from jaxpenreg._checks import as_count
-from jaxpenreg._results import CrossValidation, Path
+from jaxpenreg._results import CrossValidation, Path, require_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,6 +38,7 @@ def coefficients(
         max_labels: The largest this many coefficients get a colour and a name. The others are grey.
         ax: The axes to draw on, or new ones.
     """
+    require_path(path)
     path = jax.device_get(path)
     n_columns = path.coef.shape[-1]
     labels = [f"x{column}" for column in range(n_columns)] if names is None else [str(name) for name in names]

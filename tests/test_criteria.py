@@ -64,3 +64,37 @@ def test_both_work_under_jit():
         return jpr.information_criteria(jpr.zou_hastie_path(X, y, lambda1=[5.0, 1.0], lambda2=lambda2), X, y).bic
 
     assert_allclose(jax.jit(run)(Y, 0.5), run(Y, 0.5))
+
+
+def test_constant_and_dependent_columns_do_not_count():
+    padded = np.column_stack([X, np.full(60, 0.1), X[:, 0] - X[:, 1]]) + 1e4
+    found = jpr.information_criteria(jpr.fit_path(padded, Y), padded, Y)
+    assert_allclose(found.noise_variance, LassoLarsIC().fit(X, Y).noise_variance_)
+    flat = np.full(60, 0.1)
+    assert jpr.information_criteria(jpr.lars_path(X, flat), X, flat, noise_variance=1).df.tolist() == [0]
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8])
+@pytest.mark.usefixtures("x64")
+def test_traced_integers_equal_floats(dtype):
+    def run(X, y):
+        return jpr.information_criteria(jpr.zou_hastie_path(X, y, lambda1=[0.1], lambda2=1), X, y).aic
+
+    integers = (X > 0).astype(dtype), (Y > 3).astype(dtype)
+    assert_allclose(jax.jit(run)(*integers), run(*integers))
+
+
+def test_only_the_noise_variance_traced():
+    path = jpr.fit_path(X, Y, l1_ratio=0.5, n_lambdas=3)
+    batch = jax.vmap(lambda variance: jpr.information_criteria(path, X, Y, noise_variance=variance).aic)(
+        np.array([1.0, 2])
+    )
+    assert_allclose(batch[1], jpr.information_criteria(path, X, Y, noise_variance=2).aic, rtol=1e-4)
+
+
+def test_jax_input_keeps_its_dtype():
+    device_X = jax.numpy.asarray(X)
+    path = jpr.zou_hastie_path(device_X, Y, lambda1=[1], lambda2=1)
+    for array in (path.coef, jpr.information_criteria(path, device_X, Y).aic):
+        assert isinstance(array, jax.Array)
+        assert array.dtype == np.float32

@@ -289,3 +289,26 @@ def test_bad_data(method, shape):
     X[4, 5] = np.inf
     with pytest.raises(ValueError, match="X must be finite, but is inf at row 4, column 5"):
         jpr.cross_validate(X, y, method=method)
+
+
+@given(seeds)
+def test_the_step_that_fits_every_row_does_not_depend_on_their_order(seed):
+    X, y = regression(10, 15, seed)
+    assert_array_equal(jpr.stepwise_path(X, y).entry_order, jpr.stepwise_path(X[::-1], y[::-1]).entry_order)
+
+
+@pytest.mark.parametrize("function", [jpr.lars_path, jpr.stepwise_path])
+def test_ending_short_of_least_squares_is_not_converged(function):
+    twins = X.copy()
+    twins[:, 1] = X[:, 0] + 1e-8 * X[:, 1]
+    with pytest.warns(jpr.ConvergenceWarning, match="collinear"):
+        converged = function(twins, Y).converged
+    assert converged[0]
+    assert not converged[-1]
+
+
+def test_a_column_that_later_ones_make_useless_is_exactly_zero():
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    columns = np.column_stack([X[:, :2], X[:, 0] + X[:, 1] + 0.3 * X[:, 2]])
+    path = jpr.stepwise_path(columns, X[:, 0] + X[:, 1])
+    assert (path.entry_order[0], path.coef[-1, 2]) == (2, 0)

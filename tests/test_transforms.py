@@ -138,3 +138,12 @@ def test_it_lowers_for_cuda_with_products_at_full_precision():
     products = [line for line in module.splitlines() if "dot_general" in line and "stablehlo" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
+
+
+def test_float32_values_too_small_to_square_are_not_taken_for_constants():
+    run = jax.jit(jpr.fit)
+    assert [bool(run(*pair, 0.0).converged) for pair in ((X, Y * 1e-12), (X, Y * 1e-20), (X * 1e-20, Y))] == [
+        True,
+        False,
+        False,
+    ]

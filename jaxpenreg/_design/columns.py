@@ -5,10 +5,11 @@ A vector in the columns' span is held as its image: whatever the storage needs t
 
 from typing import NamedTuple, Protocol
 
+import jax.numpy as jnp
 from jax import lax
 
 from jaxpenreg._arrays import Array
-from jaxpenreg._solver.rows import get
+from jaxpenreg._solver.rows import Index, get
 
 
 class Columns(Protocol):
@@ -23,8 +24,11 @@ class Columns(Protocol):
     def products(self, image: Array) -> Array:
         """The inner products of the vectors with these images (last axis) with every column."""
 
-    def overlaps(self, images: Array, column: Array) -> Array:
-        """The inner products of one column with the vectors whose images begin the rows of `images`."""
+    def overlaps(self, images: Array, column: Array, position: Array, instead: Array) -> Array:
+        """The inner products of one column with the vectors whose images begin the rows of `images`.
+
+        If `instead`, the entries at `position` of those rows.
+        """
 
 
 class GramColumns(NamedTuple):
@@ -38,8 +42,8 @@ class GramColumns(NamedTuple):
     def products(self, image: Array) -> Array:
         return image
 
-    def overlaps(self, images: Array, column: Array) -> Array:
-        return lax.dynamic_index_in_dim(images, column, 1, keepdims=False)
+    def overlaps(self, images: Array, column: Array, position: Array, instead: Array) -> Array:
+        return lax.dynamic_index_in_dim(images, jnp.where(instead, position, column), 1, keepdims=False)
 
 
 class RowColumns(NamedTuple):
@@ -51,7 +55,16 @@ class RowColumns(NamedTuple):
         return lax.dynamic_index_in_dim(self.matrix, column, 1, keepdims=False)
 
     def products(self, image: Array) -> Array:
-        return image @ self.matrix
+        if image.ndim > 1:
+            return image @ self.matrix
 
-    def overlaps(self, images: Array, column: Array) -> Array:
-        return images[:, : len(self.matrix)] @ self.image(column)
+        # XLA would share a product this large between threads, and then not make one kernel of the loop around it.
+        def add(group: Array, total: Array) -> Array:
+            rows = [4 * group.astype(Index) + k for k in range(4)]
+            return sum((get(image, i) * (i < len(image)) * get(self.matrix, i) for i in rows), total)
+
+        return lax.fori_loop(0, -(-len(image) // 4), add, jnp.zeros(self.matrix.shape[1], image.dtype))
+
+    def overlaps(self, images: Array, column: Array, position: Array, instead: Array) -> Array:
+        image = jnp.pad(self.image(column), (0, images.shape[1] - len(self.matrix)))
+        return images @ jnp.where(instead, jnp.arange(len(image), dtype=Index) == position, image)

@@ -7,7 +7,7 @@ from jax import lax
 
 from jaxpenreg._arrays import Array
 from jaxpenreg._greedy.lane import Lane, Room
-from jaxpenreg._solver.rows import Index, get, put, reduce_together
+from jaxpenreg._solver.rows import Index, after, get, put
 
 
 class Basis(NamedTuple):
@@ -33,48 +33,45 @@ def can_enter(lane: Lane, basis: Basis) -> Array:
     return (basis.unexplained > 16 * jnp.finfo(basis.rows.dtype).eps) & (basis.size < lane.rank)
 
 
-def _combine(basis: Basis, weights: Array) -> tuple[Array, Array]:
-    """The combination of the basis with these weights, and its squared length."""
+def toggle(lane: Lane, basis: Basis, column: Array, place: Array, leaving: Array) -> tuple[Basis, Vector, Array]:
+    """Add `column` to the span, or remove it.
 
-    def add(i: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+    If an entering column proves to depend on the others, the last value is false and the vector is 0.
+    """
+    split = len(lane.columns.matrix)
+    weights = lane.columns.overlaps(basis.rows, column, split + place, leaving)
+
+    def add(i: Array, totals: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         weight = get(weights, i)
-        return totals[0] + weight * get(basis.rows, i), totals[1] + weight * weight
+        return totals[0] + weight * get(basis.rows, i), totals[1] + weight * weight, weight
 
     zeros = jnp.zeros(basis.rows.shape[1], weights.dtype)
-    return lax.fori_loop(Index(0), basis.size, add, (zeros, zeros[0]))
+    combined, square, last_weight = lax.fori_loop(Index(0), basis.size, add, (zeros, zeros[0], zeros[0]))
 
+    # Under `vmap`, finished lanes come here too, perhaps with an empty basis.
+    last = after(jnp.maximum(basis.size, 1) - 1, square)
+    is_place = jnp.arange(len(zeros), dtype=Index) == split + place
+    own = jnp.pad(lane.columns.image(after(column, square)), (0, len(zeros) - split)) + is_place
 
-def _vector(lane: Lane, row: Array) -> Vector:
-    split = len(lane.columns.matrix)
-    return Vector(row[split:], lane.columns.products(row[:split]))
-
-
-def add_column(lane: Lane, basis: Basis, column: Array, place: Array) -> tuple[Basis, Vector, Array]:
-    """Extend the span by `column`. If it proves to depend on the others, the last value is false and the vector 0."""
-    split = len(lane.columns.matrix)
-    projection, square = _combine(basis, lane.columns.overlaps(basis.rows, column))
-    unit = jnp.arange(basis.rows.shape[1] - split, dtype=Index) == place
-    rest = jnp.concatenate([lane.columns.image(column), unit.astype(square.dtype)]) - projection
-    (size,) = reduce_together([rest[split:] ** 2], [])
-    # The distance's rounding grows with the coefficients that the column would need.
-    independent = 1 - square > 8 * jnp.finfo(square.dtype).eps * size
-    row = rest * jnp.where(independent, lax.rsqrt(1 - square), 0)
-    vector = _vector(lane, row)
-    unexplained = put(basis.unexplained - vector.products**2, column, jnp.zeros_like(square))
-    return Basis(put(basis.rows, basis.size, row), basis.size + independent, unexplained), vector, independent
-
-
-def drop_column(lane: Lane, basis: Basis, place: Array) -> tuple[Basis, Vector]:
-    """Shrink the span by the column at `place`: reflect the basis so that only its last vector uses that column."""
-    # Under `vmap` this also runs, to no effect, on lanes whose basis is empty.
-    position, last = len(lane.columns.matrix) + place, jnp.maximum(basis.size, 1) - 1
-    weights = lax.dynamic_index_in_dim(basis.rows, position, 1, keepdims=False)
-    lost, square = _combine(basis, weights)
-    length = jnp.copysign(jnp.sqrt(square), get(weights, last))
-    mirror = (lost + length * get(basis.rows, last)) / (square + length * get(weights, last))
-    mirror = put(mirror, position, jnp.ones_like(square))
-    rows = lax.fori_loop(
-        Index(0), last, lambda i, rows: put(rows, i, get(rows, i) - get(weights, i) * mirror), basis.rows
+    # To enter: the new vector is the column less its projection. The rounding in its length grows with the
+    # coefficients that it needs.
+    independent = 1 - square > 8 * jnp.finfo(square.dtype).eps * (1 + combined[split:] @ combined[split:])
+    # To leave: a Householder reflection leaves the column in the last vector alone.
+    length = jnp.copysign(jnp.sqrt(square), last_weight)
+    scale = jnp.where(
+        leaving, 1 / (square + length * last_weight), independent * lax.rsqrt(jnp.where(independent, 1 - square, 1))
     )
-    vector = _vector(lane, lost / length)
-    return Basis(rows, last, basis.unexplained + vector.products**2), vector
+    row = scale * jnp.where(leaving, combined + length * get(basis.rows, last), own - combined)
+    row = jnp.where(leaving & is_place, 1, row)
+
+    def reflect(i: Array, rows: Array) -> Array:
+        return put(rows, i, get(rows, i) - get(weights, i) * row)
+
+    changed = jnp.where(leaving, combined / length, row)
+    vector = Vector(changed[split:], lane.columns.products(changed[:split]))
+    rows = lax.fori_loop(Index(0), after(last, vector.products[0]) * leaving, reflect, basis.rows)
+    slot = jnp.where(leaving, last, basis.size)
+    rows = put(rows, slot, changed)
+    unexplained = basis.unexplained + jnp.where(leaving, 1, -1) * vector.products**2
+    unexplained = jnp.where(~leaving & (jnp.arange(len(unexplained), dtype=Index) == column), 0, unexplained)
+    return Basis(rows, slot + (independent & ~leaving), unexplained), vector, leaving | independent

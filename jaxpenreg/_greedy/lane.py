@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxpenreg._arrays import Array
 from jaxpenreg._design.columns import Columns
+from jaxpenreg._solver.certificate import rounding_level
+from jaxpenreg._solver.problem import Point
 from jaxpenreg._solver.rows import Index, get, put
 
 
@@ -59,6 +61,12 @@ class Trail(NamedTuple):
     columns: Array
     n_steps: Array
     finished: Array  # False if a capacity ran out first.
+    exact: Array  # False if the path should have ended at least squares, and did not.
+
+
+def at_least_squares(point: Point) -> Array:
+    """False when a column that passed for a duplicate still has more pull than rounding could explain."""
+    return abs(point.pull).max() <= 1000 * rounding_level(abs(point.coef).sum())
 
 
 def blank_rows(lane: Lane, room: Room) -> tuple[Array, Array]:

@@ -7,11 +7,21 @@ import numpy as np
 from jax import lax
 
 from jaxpenreg._arrays import Array, nonzero
-from jaxpenreg._greedy.basis import Basis, Vector, add_column, can_enter, drop_column, empty_basis
-from jaxpenreg._greedy.lane import Lane, Ledger, Room, Trail, blank_rows, empty_ledger, enrol, first_largest
+from jaxpenreg._greedy.basis import Basis, can_enter, empty_basis, toggle
+from jaxpenreg._greedy.lane import (
+    Lane,
+    Ledger,
+    Room,
+    Trail,
+    at_least_squares,
+    blank_rows,
+    empty_ledger,
+    enrol,
+    first_largest,
+)
 from jaxpenreg._solver.certificate import damping, rounding_level
 from jaxpenreg._solver.problem import Point
-from jaxpenreg._solver.rows import Index, get, put
+from jaxpenreg._solver.rows import Index, after, get, put
 
 
 class _Active(NamedTuple):
@@ -31,23 +41,17 @@ class _Walk(NamedTuple):
     lambdas: Array
 
 
-def _turn(velocity: Point, vector: Vector, pulls: Array, sign: int) -> Point:
-    share = sign * (vector.coef @ pulls)
-    return Point(velocity.coef + share * vector.coef, velocity.pull - share * vector.products)
-
-
-def _enter(lane: Lane, active: _Active, column: Array, pull: Array) -> tuple[_Active, Array]:
+def _turn(lane: Lane, active: _Active, column: Array, pull: Array, leaving: Array) -> tuple[_Active, Array]:
+    """Let `column` leave, or enter with this pull over lambda. The last value says whether it did."""
     ledger, place = enrol(active.ledger, column)
-    basis, vector, entered = add_column(lane, active.basis, column, place)
-    pulls = put(active.pulls, place, jnp.where(entered, pull, get(active.pulls, place)))
-    return _Active(basis, ledger, pulls, _turn(active.velocity, vector, pulls, 1)), entered
-
-
-def _leave(lane: Lane, active: _Active, place: Array) -> tuple[_Active, Array]:
-    basis, vector = drop_column(lane, active.basis, place)
-    coef, pull = _turn(active.velocity, vector, active.pulls, -1)
-    zero = jnp.zeros((), coef.dtype)
-    return _Active(basis, active.ledger, put(active.pulls, place, zero), Point(put(coef, place, zero), pull)), np.True_
+    basis, vector, happened = toggle(lane, active.basis, column, place, leaving)
+    is_place = jnp.arange(len(active.pulls), dtype=Index) == place
+    pulls = jnp.where(is_place & happened & ~leaving, pull, active.pulls)
+    share = jnp.where(leaving, -1, 1) * (vector.coef @ pulls)
+    coef, pulls = (
+        jnp.where(is_place & leaving, 0, array) for array in (active.velocity.coef + share * vector.coef, pulls)
+    )
+    return _Active(basis, ledger, pulls, Point(coef, active.velocity.pull - share * vector.products)), happened
 
 
 def _entry_falls(lane: Lane, walk: _Walk, floor: Array) -> tuple[Array, Array]:
@@ -73,25 +77,26 @@ def lars(lane: Lane, room: Room, *, lasso: bool) -> Trail:
         fall = jnp.minimum(-nearest, walk.lam)
         side = get(signs, column) * get(lane.factor, column)
 
-        branches = [lambda: (active, np.True_), lambda: _enter(lane, active, column, side)]
-        choice = (fall < walk.lam).astype(np.int32)
-        shrinking = lasso & (velocity.coef * jnp.sign(active.pulls) < 0)
+        leaving, shrinking = np.False_, lasso & (velocity.coef * jnp.sign(active.pulls) < 0)
         if lasso:
             falls = jnp.where(abs(coef) > floor, abs(coef), 0) / abs(velocity.coef)
             # A coefficient that reaches zero just as the path ends does so without a knot of its own.
-            place, nearest = first_largest(
-                -jnp.where(shrinking & ((walk.lam - falls) * abs(velocity.coef) > floor), falls, np.inf)
-            )
-            branches.append(lambda: _leave(lane, active, place))
-            choice, fall = jnp.where(-nearest <= fall, 2, choice), jnp.minimum(-nearest, fall)
-        active, happened = lax.switch(choice, branches)
+            leaves = shrinking & ((walk.lam - falls) * abs(velocity.coef) > floor)
+            place, nearest = first_largest(-jnp.where(leaves, falls, np.inf))
+            leaving, fall = -nearest <= fall, jnp.minimum(-nearest, fall)
+            column = jnp.where(leaving, get(active.ledger.columns, place), column)
+        # The path's end needs no turn. Rather than branch, it makes one that nothing uses, with a column in the ledger.
+        ending = fall >= walk.lam
+        column = jnp.where(ending, active.ledger.columns[0], column)
+        active, happened = _turn(lane, active, column, side, leaving)
+        happened |= ending
 
         fall *= happened
         coef += fall * velocity.coef
         coef = jnp.where((abs(coef) <= floor) | (shrinking & (active.pulls == 0)), 0, coef)
         lam = walk.lam - fall
         n_steps = walk.n_steps + (lam < walk.lam)
-        rows, lambdas = put(walk.rows, n_steps, coef), put(walk.lambdas, n_steps, lam)
+        rows, lambdas = put(walk.rows, after(n_steps, active.basis.rows[0, 0]), coef), put(walk.lambdas, n_steps, lam)
         return _Walk(active, Point(coef, pull + fall * velocity.pull), lam, n_steps, walk.n_events + 1, rows, lambdas)
 
     def unfinished(walk: _Walk) -> Array:
@@ -113,4 +118,5 @@ def lars(lane: Lane, room: Room, *, lasso: bool) -> Trail:
     active = _Active(empty_basis(lane, room), empty_ledger(lane, room), rows[0], Point(rows[0], jnp.zeros_like(pull)))
     start = _Walk(active, Point(rows[0], lane.linear), lam, Index(0), Index(0), rows, lambdas.at[0].set(lam))
     end = lax.while_loop(going, event, start)
-    return Trail(end.rows, end.lambdas, end.active.ledger.columns, end.n_steps, ~unfinished(end))
+    exact = (end.lam > 0) | at_least_squares(end.point)
+    return Trail(end.rows, end.lambdas, end.active.ledger.columns, end.n_steps, ~unfinished(end), exact)

@@ -9,7 +9,7 @@ from jax import lax
 from jaxpenreg._arrays import Array, nonzero
 from jaxpenreg._greedy.lane import Lane, Ledger, Room, Trail, blank_rows, empty_ledger, enrol, first_largest
 from jaxpenreg._solver.certificate import damping, rounding_level
-from jaxpenreg._solver.rows import Index, get, put
+from jaxpenreg._solver.rows import Index, after, get, put
 
 
 class _Walk(NamedTuple):
@@ -39,7 +39,14 @@ def stagewise(lane: Lane, room: Room) -> Trail:
             lambda: put(walk.products, slot, lane.columns.products(lane.columns.image(column))),
         )
         pull = walk.pull - sign * get(lane.step, column) * get(products, slot)
-        return _Walk(pull, ledger, counts, put(walk.rows, index + 1, counts), put(walk.owners, slot, column), products)
+        return _Walk(
+            pull,
+            ledger,
+            counts,
+            put(walk.rows, after(index + 1, pull[0]), counts),
+            put(walk.owners, slot, column),
+            products,
+        )
 
     rows, lambdas = blank_rows(lane, room)
     ledger, slots = empty_ledger(lane, room), min(room.rank, room.entries, 64)
@@ -47,4 +54,6 @@ def stagewise(lane: Lane, room: Room) -> Trail:
     end = lax.fori_loop(
         Index(0), lane.max_steps, move, _Walk(lane.linear, ledger, rows[0], rows, ledger.columns[:slots], products)
     )
-    return Trail(end.rows * lane.step[end.ledger.columns], lambdas, end.ledger.columns, lane.max_steps, np.True_)
+    return Trail(
+        end.rows * lane.step[end.ledger.columns], lambdas, end.ledger.columns, lane.max_steps, np.True_, np.True_
+    )

@@ -7,11 +7,11 @@ import numpy as np
 from jax import lax
 
 from jaxpenreg._arrays import Array
-from jaxpenreg._greedy.basis import Basis, add_column, can_enter, empty_basis
-from jaxpenreg._greedy.lane import Lane, Room, Trail, blank_rows, empty_ledger, first_largest
-from jaxpenreg._solver.certificate import damping, rounding_level
+from jaxpenreg._greedy.basis import Basis, can_enter, empty_basis, toggle
+from jaxpenreg._greedy.lane import Lane, Room, Trail, at_least_squares, blank_rows, empty_ledger, first_largest
+from jaxpenreg._solver.certificate import rounding_level
 from jaxpenreg._solver.problem import Point
-from jaxpenreg._solver.rows import get, put
+from jaxpenreg._solver.rows import after, get, put
 
 
 class _Walk(NamedTuple):
@@ -31,14 +31,20 @@ def stepwise(lane: Lane, room: Room) -> Trail:
 
     def add(carry: tuple[_Walk, Array]) -> tuple[_Walk, Array]:
         walk, gain = carry
-        # Among columns that tie up to rounding, such as duplicates, the first.
-        column, _ = first_largest(gain >= gain.max() * (1 - damping(gain.dtype)))
+        # Of those that tie up to rounding, the first: duplicates, or all of them at the step that fits every row.
+        column, _ = first_largest(gain >= gain.max() * (1 - jnp.finfo(gain.dtype).eps ** 0.5))
         (coef, pull), place = walk.point, walk.basis.size
-        basis, vector, _ = add_column(lane, walk.basis, column, place)
+        basis, vector, _ = toggle(lane, walk.basis, column, place, leaving=np.False_)
         # The residual is orthogonal to the old span, so refitting takes one move along the new unit vector.
         length = get(pull, column) * get(vector.coef, place)
-        point = Point(coef + length * vector.coef, pull - length * vector.products)
-        walk = _Walk(basis, point, put(walk.columns, place, column), put(walk.rows, basis.size, point.coef))
+        coef += length * vector.coef
+        point = Point(jnp.where(abs(coef) > rounding_level(abs(coef).sum()), coef, 0), pull - length * vector.products)
+        walk = _Walk(
+            basis,
+            point,
+            put(walk.columns, place, column),
+            put(walk.rows, after(basis.size, basis.rows[0, 0]), point.coef),
+        )
         return walk, gains(walk)
 
     def going(carry: tuple[_Walk, Array]) -> Array:
@@ -47,4 +53,5 @@ def stepwise(lane: Lane, room: Room) -> Trail:
     rows, lambdas = blank_rows(lane, room)
     start = _Walk(empty_basis(lane, room), Point(rows[0], lane.linear), empty_ledger(lane, room).columns, rows)
     end, _ = lax.while_loop(going, add, (start, gains(start)))
-    return Trail(end.rows, lambdas, end.columns, end.basis.size, np.True_)
+    exact = (end.basis.size == lane.max_steps) | at_least_squares(end.point)
+    return Trail(end.rows, lambdas, end.columns, end.basis.size, np.True_, exact)

@@ -45,8 +45,7 @@ def apply(root: Array, members: Array, rows: Rows, vector: Array) -> tuple[Array
 def follow(factor: Factor, gram: Array, support: Array) -> Factor:
     """Add and remove members until they are `support`."""
 
-    # Each use of a matrix here waits for the one before. Were two independent, XLA would schedule the loop's
-    # operations one by one for the sake of running those two at once, which is far slower than one kernel.
+    # Each use of a matrix here waits for the one before: see `rows.after`.
     def toggle(j: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         root, members = carry
         leaving, rows = get(members, j), choose(members)

@@ -61,3 +61,12 @@ def reduce_together(sums: list[Array], maxima: list[Array]) -> list[Array]:
 
     terms = sums + maxima
     return lax.reduce(terms, [np.zeros((), term.dtype) for term in terms], join, (0,))
+
+
+def after(index: Array, value: Array) -> Array:
+    """`index`, but not before the number `value` is known.
+
+    XLA makes one kernel of a loop only if its uses of large matrices form a chain. Where two are independent, it
+    schedules every operation on its own, which is far slower. This adds the missing link.
+    """
+    return index + jnp.isnan(value)
