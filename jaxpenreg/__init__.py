@@ -4,6 +4,7 @@ from jaxpenreg import plot, reference
 from jaxpenreg._criteria import InformationCriteria, information_criteria
 from jaxpenreg._cross_validation import cross_validate
 from jaxpenreg._dispatch import ConvergenceWarning
+from jaxpenreg._families import Loss
 from jaxpenreg._path import fit, fit_path, lars_path, stagewise_path, stepwise_path
 from jaxpenreg._results import CrossValidation, Fit, Path
 from jaxpenreg._zou_hastie import zou_hastie_path
@@ -15,6 +16,7 @@ __all__ = [
     "CrossValidation",
     "Fit",
     "InformationCriteria",
+    "Loss",
     "Path",
     "cross_validate",
     "fit",

@@ -29,6 +29,11 @@ def is_traced(tree: Any) -> bool:
     return any(not isinstance(leaf, _NUMPY) and isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_sparse(value: Any) -> bool:
+    """Whether `value` is a SciPy sparse matrix or array, told without importing SciPy."""
+    return hasattr(type(value), "tocsr")
+
+
 def float_type(array: Array) -> np.dtype:
     """The precision that JAX, as it is set now, would compute with `array` in: at least float32."""
     return jnp.result_type(float) if array.dtype.kind in "biu" else jnp.result_type(array, jnp.float32)

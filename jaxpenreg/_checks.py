@@ -1,23 +1,24 @@
 """Turn users' values into arrays, and say exactly what is wrong with bad ones."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpenreg._arrays import Array, float_type, is_traced, namespace
+from jaxpenreg._arrays import Array, float_type, is_sparse, is_traced, namespace
 
 
 def as_numbers(name: str, value: Any) -> Array:
     """`value` as a real array of any dtype, not copied if it is one already."""
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, jax.Array) or (isinstance(value, list | tuple) and is_traced(value)):
         array: Array = jnp.asarray(value)
     elif hasattr(value, "nnz"):
-        raise TypeError(f"{name} is sparse, and only dense input is supported. Convert it with `.toarray()`.")
+        raise TypeError(f"{name} is sparse, and must be dense here. Convert it with `.toarray()`.")
     else:
         try:
             array = np.asarray(value)
@@ -35,11 +36,22 @@ def as_floats(name: str, value: Any) -> Array:
     return array.astype(float_type(array)) if is_traced(array) else np.asarray(array, float)
 
 
-def as_matrix(name: str, value: Any) -> Array:
-    matrix = as_numbers(name, value)
+def as_matrix(name: str, value: Any, *, sparse: bool = False) -> Array:
+    """A 2-D array or, if `sparse` allows it, a SciPy CSR array."""
+    matrix = _as_csr(name, value) if sparse and is_sparse(value) else as_numbers(name, value)
     if matrix.ndim != 2:
         hint = " Use `.reshape(-1, 1)` for one column or `.reshape(1, -1)` for one row." if matrix.ndim == 1 else ""
         raise ValueError(f"{name} must be 2-D (rows by columns), but its shape is {matrix.shape}.{hint}")
+    return matrix
+
+
+def _as_csr(name: str, value: Any) -> Array:
+    import scipy.sparse
+
+    as_numbers(name, np.zeros(0, value.dtype))
+    # A copy, because SciPy sorts and sums duplicates in place.
+    matrix = scipy.sparse.csr_array(value, dtype=float, copy=True)
+    matrix.sum_duplicates()
     return matrix
 
 
@@ -49,6 +61,35 @@ def as_column(name: str, value: Any, n_rows: int) -> Array:
     if array.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"{name} must have one value for each of the {n_rows} rows of X, but has shape {array.shape}.")
     return array.reshape(n_rows)
+
+
+def as_offset(value: Any, n_rows: int, outputs: tuple[int, ...]) -> Array:
+    """One value for each row or, with several outputs, perhaps for each row and output."""
+    array = as_floats("offset", value)
+    return array if array.shape == (n_rows, *outputs) else as_column("offset", array, n_rows)
+
+
+def as_labels(name: str, value: Any, n_rows: int) -> tuple[Array, Array]:
+    """The distinct labels of any kind, sorted, and each row's position among them."""
+    labels = np.asarray(value)
+    if labels.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"{name} must have one label for each of the {n_rows} rows of X, but has shape {labels.shape}."
+        )
+    labels = labels.reshape(n_rows)
+    try:
+        for row in np.flatnonzero(labels != labels):
+            raise ValueError(f"{name} must have a label for every row, but is {labels[row]} at row {row}.")
+        distinct, codes = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"{name} must hold labels of one kind, with none missing: {error}") from error
+    return np.array(distinct.tolist()) if distinct.dtype == object else distinct, codes
+
+
+def listed(values: Sequence[Any]) -> str:
+    """The first few of `values`, for a message."""
+    shown = ", ".join(map(repr, np.asarray(values[:6], object).tolist()))
+    return shown if len(values) <= 6 else f"{shown} and {len(values) - 6} more"
 
 
 def as_scalar(name: str, value: Any, hint: str = "") -> Array:
@@ -85,6 +126,11 @@ class Checks:
             raise ValueError(f"{name} must be {rule}, but is {array[first]}{f' at {place}' if place else ''}.")
 
     def finite(self, name: str, array: Array) -> None:
+        if is_sparse(array):
+            for place in np.flatnonzero(~np.isfinite(array.data)):
+                row, column = np.searchsorted(array.indptr, place, side="right") - 1, array.indices[place]
+                raise ValueError(f"{name} must be finite, but is {array.data[place]} at row {row}, column {column}.")
+            return
         array = array if is_traced(array) else np.asarray(array)
         self.require(name, array, namespace(array).isfinite(array), "finite", ("row", "column"))
 

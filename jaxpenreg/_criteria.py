@@ -11,6 +11,7 @@ from jaxpenreg._arrays import Array, is_traced, namespace, nonzero
 from jaxpenreg._checks import Checks, as_floats, as_scalar
 from jaxpenreg._dispatch import like_input
 from jaxpenreg._fitting import spoiler
+from jaxpenreg._frames import read_frame
 from jaxpenreg._inputs import read_data
 from jaxpenreg._results import Path, require_path
 
@@ -45,7 +46,9 @@ def information_criteria(
     """
     checks = Checks()
     require_path(path)
-    given, y, weights, offset = read_data(X, y, weights, offset, checks)
+    if path.family != "gaussian" or path.coef.ndim > 2:
+        raise ValueError("path must be of the Gaussian family, with one response.")
+    given, y, weights, offset = read_data(read_frame(X, path.feature_names)[0], y, weights, offset, checks)
     xp = jnp if is_traced((path, given, y, weights, offset, noise_variance)) else np
     path, X = jax.device_get(path) if xp is np else path, as_floats("X", given)
     model, eps = path.model, float(np.finfo(path.coef.dtype).eps)

@@ -10,6 +10,7 @@ from jaxpenreg._backends import Backend
 from jaxpenreg._design.moments import Moments, tile_moments
 from jaxpenreg._design.scaling import Units
 from jaxpenreg._design.tiles import Layout, read_tiles
+from jaxpenreg._families import FAMILIES
 from jaxpenreg._inputs import Job
 from jaxpenreg._results import Path
 
@@ -63,15 +64,19 @@ def spoiler(valid: Array, dtype: np.dtype) -> Array:
 
 
 def make_path(job: Job, units: Units, coef: Array, earliness: Array, **fields: Any) -> Path:
-    """Complete a path from its (L, p) coefficients. Rows of greater `earliness` come first in the order of entry."""
-    xp, spread = namespace(coef), units.spread[0, :-1]
-    active = abs(coef) > 0
+    """Complete a path from its (L, p) or (L, p, K) coefficients. Rows of greater `earliness` enter first."""
+    xp, spread, task = namespace(coef), units.spread[0, :-1], job.task
+    sizes = abs(coef).max(axis=2) if task.outputs else abs(coef)
+    active = sizes > 0
     rows = xp.argsort(-earliness, stable=True)
     entry = rows[xp.argmax(active[rows], axis=0)], xp.arange(coef.shape[1])
-    order = xp.lexsort((-abs(coef[entry]) * spread, -earliness[entry[0]], ~active[entry]))
+    order = xp.lexsort((-sizes[entry] * spread, -earliness[entry[0]], ~active[entry]))
     return Path(
         coef=coef,
         has_offset=job.data.offset is not None,
+        family=task.family.name if task.family.name in FAMILIES else task.family,
+        classes=task.classes,
+        feature_names=task.feature_names,
         n_nonzero=active.sum(axis=1),
         entry_order=xp.where(active[entry][order], order, -1),
         scale=spread if job.model.standardize else xp.ones_like(spread),

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxpenreg._arrays import Array, is_traced
+from jaxpenreg._checks import as_labels
 from jaxpenreg._design.tiles import Data, Split
 
 
@@ -40,29 +41,13 @@ def make_splits(folds: Any, groups: Any, seed: int | None, data: Data) -> list[S
         items = np.asarray(folds) if hasattr(folds, "__array__") else list(folds)
         first = items[0] if len(items) else ()
         paired = isinstance(first, list | tuple) or getattr(first, "shape", ()) not in ((), (1,))
-        splits = _from_pairs(items, n_rows) if paired else _from_ids(_codes("folds", items, n_rows))
+        splits = _from_pairs(items, n_rows) if paired else _from_ids(as_labels("folds", items, n_rows)[1])
     _check_weights(splits, None if is_traced(data.weights) else data.weights, n_rows)
     return splits
 
 
-def _codes(name: str, labels: Any, n_rows: int) -> Array:
-    """Labels of any kind as 0, 1, ... in their sorted order."""
-    labels = np.asarray(labels)
-    if labels.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(
-            f"{name} must have one label for each of the {n_rows} rows of X, but has shape {labels.shape}."
-        )
-    labels = labels.reshape(n_rows)
-    try:
-        for row in np.flatnonzero(labels != labels):
-            raise ValueError(f"{name} must have a label for every row, but is {labels[row]} at row {row}.")
-        return np.unique(labels, return_inverse=True)[1]
-    except TypeError as error:
-        raise ValueError(f"{name} must hold labels of one kind, with none missing: {error}") from error
-
-
 def _random_ids(count: Any, groups: Any, seed: int | None, n_rows: int) -> Array:
-    codes = None if groups is None else _codes("groups", groups, n_rows)
+    codes = None if groups is None else as_labels("groups", groups, n_rows)[1]
     n_units, units = (n_rows, "rows") if codes is None else (codes.max() + 1, "groups")
     if np.asarray(count).dtype.kind not in "iu" or not 2 <= count <= n_units:
         raise ValueError(f"folds must be a whole number from 2 to the number of {units}, {n_units}, but is {count}.")

@@ -11,6 +11,8 @@ from jaxpenreg._arrays import Array, is_traced, namespace
 from jaxpenreg._checks import Checks, as_column, as_count, as_flag, as_floats, as_matrix, as_scalar
 from jaxpenreg._design.scaling import Model
 from jaxpenreg._design.tiles import Data
+from jaxpenreg._families import Family, find_family
+from jaxpenreg._frames import read_frame
 
 # A Gram of this width takes 0.5 GB, and each fold in flight needs about four such arrays.
 MAX_COLUMNS = 8192
@@ -58,6 +60,18 @@ class Steps:
     step: Array
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Task:
+    """What kind of model is fitted, and what its rows and columns are called."""
+
+    family: Family
+    outputs: tuple[int, ...]  # The last axis of the coefficients: () or (K,).
+    grouped: bool
+    classes: tuple[Any, ...] | None
+    feature_names: tuple[str, ...] | None
+
+
 class Job(NamedTuple):
     """Everything that a fit depends on. `valid` is false if a traced value broke a rule."""
 
@@ -66,6 +80,7 @@ class Job(NamedTuple):
     plan: Grid | Steps
     effort: Effort
     valid: Array
+    task: Task
 
     @property
     def uses_grams(self) -> bool:
@@ -75,11 +90,13 @@ class Job(NamedTuple):
 def read_job(X: Any, y: Any, plan: Grid | Steps, options: Mapping[str, Any], checks: Checks) -> Job:
     if options["family"] != "gaussian":
         raise ValueError(f"family must be 'gaussian', but is {options['family']!r}.")
+    X, names = read_frame(X)
     data = read_data(X, y, options["weights"], options["offset"], checks)
     if isinstance(plan, Grid):
         check_width(data.X.shape[1])
     model = _read_model(data.X.shape[1], options, checks)
-    return Job(data, model, plan, _read_effort(options, checks), checks.valid)
+    task = Task(find_family(options["family"]), (), False, None, names)
+    return Job(data, model, plan, _read_effort(options, checks), checks.valid, task)
 
 
 def check_width(n_columns: int) -> None:

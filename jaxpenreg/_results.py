@@ -6,16 +6,18 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxpenreg._arrays import Array, is_traced, namespace
-from jaxpenreg._checks import Checks, as_column, as_matrix, as_scalar
+from jaxpenreg._checks import Checks, as_matrix, as_offset, as_scalar, listed
 from jaxpenreg._design.scaling import Model
+from jaxpenreg._design.storage import times_rows
+from jaxpenreg._families import FAMILIES
+from jaxpenreg._frames import read_frame
 from jaxpenreg._knots import at_lambdas, at_norm
 
-Kind = Literal["response", "link"]
+Kind = Literal["response", "link", "class"]
 _STATIC = {"static": True}
 
 
@@ -49,31 +51,74 @@ class _Linear(_Readable):
     kkt: Array
     n_iter: Array
     has_offset: bool = field(metadata=_STATIC)
+    family: Any = field(metadata=_STATIC)
+    classes: tuple[Any, ...] | None = field(metadata=_STATIC)
+    feature_names: tuple[str, ...] | None = field(metadata=_STATIC)
+
+    @property
+    def n_features(self) -> int:
+        return self.coef.shape[self.converged.ndim]
+
+    @property
+    def _outputs(self) -> tuple[int, ...]:
+        """(K,) with several responses or classes, and otherwise ()."""
+        return self.intercept.shape[self.converged.ndim :]
 
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None, kind: Kind = "response") -> Array:
-        """Predictions for the rows of X: (n,) from a fit, (n, L) from a path.
+        """Predictions for the rows of X: (n,) from a fit and (n, L) from a path, with a last axis for several outputs.
 
-        A model fitted with an offset needs one here. For the Gaussian family, "response" and "link" are the same.
+        Args:
+            X: (n, p) features. If the model has `feature_names`, a frame's columns are found by name.
+            offset: Needed if the model was fitted with one.
+            kind: "link" is the linear predictor. "response" is the mean of y: for two classes the probability of
+                `classes[1]`, and for Cox the relative risk. "class" is the most likely label.
         """
-        if kind not in ("response", "link"):
-            raise ValueError(f"kind must be 'response' or 'link', but is {kind!r}.")
+        kinds = ("response", "link") if self.classes is None else ("response", "link", "class")
+        if kind not in kinds:
+            raise ValueError(f"kind must be {' or '.join(map(repr, kinds))} for this model, but is {kind!r}.")
         if offset is None and self.has_offset:
             raise ValueError("This model was fitted with an offset, so predict needs `offset` for the new rows.")
         if not self._is_single():
             raise ValueError("This is a batch of results. Call predict inside `jax.vmap`.")
-        matrix = as_matrix("X", X)
-        if matrix.shape[1] != self.coef.shape[-1]:
-            raise ValueError(f"X has {matrix.shape[1]} columns, but the model was fitted on {self.coef.shape[-1]}.")
-        shift = 0 if offset is None else as_column("offset", offset, len(matrix))
+        matrix, outputs = as_matrix("X", read_frame(X, self.feature_names)[0], sparse=True), self._outputs
+        if matrix.shape[1] != self.n_features:
+            raise ValueError(f"X has {matrix.shape[1]} columns, but the model was fitted on {self.n_features}.")
+        shift = None if offset is None else as_offset(offset, matrix.shape[0], outputs)
 
         xp = namespace(matrix, self.coef, shift)
         with np.errstate(all="ignore"):
-            product = self.coef @ matrix.T if xp is np else jnp.matmul(self.coef, matrix.T, precision="highest")
-            predictions = (product + xp.asarray(shift, product.dtype)).T + self.intercept
-        if not is_traced(predictions) and not np.isfinite(predictions).all():
-            Checks().finite("X", matrix)
-            Checks().finite("offset", shift)
-        return predictions
+            # (..., K, n), as the families want it.
+            eta = times_rows(self.coef.mT if outputs else self.coef[..., None, :], matrix)
+            eta = eta + (self.intercept[..., None] if outputs else self.intercept[..., None, None])
+            if shift is not None:
+                eta = eta + xp.asarray(shift.T, eta.dtype)
+            if not is_traced(eta) and not np.isfinite(eta).all():
+                Checks().finite("X", matrix)
+                Checks().finite("offset", 0 if shift is None else shift)
+            if kind == "class":
+                return self._labels(eta.argmax(axis=-2).T if outputs else (eta[..., 0, :].T > 0).astype(np.int32))
+            if kind == "response":
+                eta = (FAMILIES[self.family] if isinstance(self.family, str) else self.family).mean(eta)
+        return xp.moveaxis(eta, -1, 0) if outputs else eta[..., 0, :].T
+
+    def _labels(self, positions: Array) -> Array:
+        labels = np.array(self.classes)
+        if labels.dtype.kind in "biuf":
+            return namespace(positions).asarray(labels)[positions]
+        if is_traced(positions):
+            raise TypeError("Labels that are not numbers cannot be predicted under a transform. Use kind='response'.")
+        return labels[np.asarray(positions)]
+
+    def _names(self, columns: Array) -> list[str]:
+        return [f"x{column}" if self.feature_names is None else self.feature_names[column] for column in columns]
+
+    def _family(self) -> str:
+        name = self.family if isinstance(self.family, str) else type(self.family.given).__name__
+        return "" if name == "gaussian" else f"{name}, "
+
+    def _listing(self, columns: Array) -> str:
+        """The first few names of `columns`, if the columns have names."""
+        return f" ({listed(self._names(columns))})" if self.feature_names and len(columns) else ""
 
     def _is_single(self) -> bool:
         return self.l1_ratio.ndim == 0
@@ -85,22 +130,35 @@ class Fit(_Linear):
     """One fitted model.
 
     Attributes:
-        coef: (p,) coefficients in the units of X. Zeros are exact.
-        intercept: 0 if none was fitted.
+        coef: (p,) coefficients in the units of X, or (p, K) for K responses or multinomial classes. Zeros are exact.
+        intercept: A number, or (K,). 0 if none was fitted.
+        family: Its name, unless it is the user's own.
+        classes: The sorted labels, for a family of classes.
+        feature_names: The columns' names, if X was a data frame.
         lam, l1_ratio: The penalty. `lam` is None for a stagewise or stepwise model.
-        converged: Whether the objective is provably within `tol` of its optimum.
+        converged: Whether the objective is within `tol` of its optimum.
         kkt: The largest violation of the optimality conditions, with the columns and y at unit spread.
         n_iter: Passes over the coefficients, or a greedy method's steps.
     """
 
     lam: Array | None
 
+    def table(self) -> dict[str, Array]:
+        """The nonzero coefficients by name, in the order of the columns. Unnamed columns are x0, x1 and so on."""
+        columns = self._support()
+        return dict(zip(self._names(columns), np.asarray(self.coef)[columns].tolist(), strict=True))
+
+    def _support(self) -> Array:
+        return np.flatnonzero(np.asarray(self.coef).reshape(self.n_features, -1).any(axis=1))
+
+    def _count(self) -> str:
+        columns = self._support()
+        return f"{len(columns)} of {self.n_features} coefficients nonzero{self._listing(columns)}"
+
     def _summary(self) -> str:
         place = f"step {self.n_iter}" if self.lam is None else f"lam={self.lam:.4g}, l1_ratio={self.l1_ratio:.4g}"
-        return (
-            f"{place}, {np.count_nonzero(self.coef)} of {len(self.coef)} "
-            f"coefficients nonzero, intercept={self.intercept:.4g}, converged={self.converged}"
-        )
+        intercept = f"{self._outputs[0]} outputs" if self._outputs else f"intercept={self.intercept:.4g}"
+        return f"{self._family()}{place}, {self._count()}, {intercept}, converged={self.converged}"
 
 
 @jax.tree_util.register_dataclass
@@ -111,7 +169,7 @@ class Path(_Linear):
     Attributes:
         coef: (L, p). `intercept`, `converged`, `kkt` and `n_iter` are (L,); see `Fit`.
         lambdas: (L,), falling, or in the order that they were given. None for stagewise and stepwise paths.
-        n_nonzero: (L,) counts of nonzero coefficients.
+        n_nonzero: (L,) counts of columns with a nonzero coefficient.
         deviance_ratio: (L,) the share of the null model's deviance that each model explains.
         entry_order: The columns that are ever nonzero, in the order that they enter as lambda falls; ties go to the
             larger standardized coefficient. Under a transform it is filled up to (p,) with -1.
@@ -147,7 +205,8 @@ class Path(_Linear):
     @property
     def l1_norm(self) -> Array:
         """(L,) the L1 norms of `coef * scale`."""
-        return abs(self.coef * self.scale[..., None, :]).sum(axis=-1)
+        sizes = abs(self.coef).sum(axis=-1) if self._outputs else abs(self.coef)
+        return (sizes * self.scale[..., None, :]).sum(axis=-1)
 
     def at(self, *, lam: ArrayLike | None = None, l1_norm: ArrayLike | None = None) -> Fit:
         """The exact model of a LARS path at a lambda, or where it first reaches an L1 norm. Give one of the two."""
@@ -186,7 +245,7 @@ class Path(_Linear):
         )
 
     def __len__(self) -> int:
-        return self.intercept.shape[-1]
+        return self.converged.shape[-1]
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[index] for index in range(len(self)))
@@ -203,10 +262,11 @@ class Path(_Linear):
             None if array is None else xp.asarray(array)[index]
             for array in (self.coef, self.intercept, self.converged, self.kkt, self.n_iter, self.lambdas)
         )
-        return Fit(coef, intercept, self.l1_ratio, converged, kkt, n_iter, self.has_offset, lam)
+        fixed = self.has_offset, self.family, self.classes, self.feature_names
+        return Fit(coef, intercept, self.l1_ratio, converged, kkt, n_iter, *fixed, lam)
 
     def _kind(self) -> str:
-        return f"l1_ratio={self.l1_ratio:.4g}" if self.method == "elastic_net" else self.method
+        return f"{self._family()}l1_ratio={self.l1_ratio:.4g}" if self.method == "elastic_net" else self.method
 
     def _summary(self) -> str:
         counts, rows = np.asarray(self.n_nonzero), f"{self.n_steps} steps"
@@ -214,7 +274,8 @@ class Path(_Linear):
             rows = f"{len(self)} lambdas from {self.lambdas[0]:.4g} to {self.lambdas[-1]:.4g}"
         return (
             f"{rows}, {self._kind()}, "
-            f"{counts[0]} to {counts[-1]} of {self.coef.shape[1]} coefficients nonzero, "
+            f"{counts[0]} to {counts[-1]} of {self.n_features} coefficients nonzero"
+            f"{self._listing([column for column in self.entry_order.tolist() if column >= 0])}, "
             f"converged={np.asarray(self.converged).all()}"
         )
 
@@ -283,8 +344,5 @@ class CrossValidation(_Readable):
         ]
         for name, fit, index in (("min", self.fit_min, self.index_min), ("1se", self.fit_1se, self.index_1se)):
             place = f"index_{name}={index}" if self.lambdas is None else f"lambda_{name}={fit.lam:.4g}"
-            lines.append(
-                f"{place}: {self.metric} {mean[index]:.6g} +/- {se[index]:.3g}, "
-                f"{np.count_nonzero(fit.coef)} of {len(fit.coef)} coefficients nonzero"
-            )
+            lines.append(f"{place}: {self.metric} {mean[index]:.6g} +/- {se[index]:.3g}, {fit._count()}")
         return "".join(f"\n  {line}" for line in lines) + "\n"

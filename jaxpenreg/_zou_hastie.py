@@ -10,6 +10,7 @@ from jaxpenreg._arrays import float_type, is_traced, nonzero
 from jaxpenreg._checks import Checks, as_floats, as_scalar
 from jaxpenreg._dispatch import like_input
 from jaxpenreg._fitting import spoiler
+from jaxpenreg._frames import read_frame
 from jaxpenreg._inputs import check_width, read_data
 from jaxpenreg._path import fit_path
 from jaxpenreg._results import Path
@@ -31,7 +32,7 @@ def zou_hastie_path(X: ArrayLike, y: ArrayLike, *, lambda1: ArrayLike, lambda2: 
         lambda1: (L,) strengths of the L1 term, which become the path's `lambdas`.
         lambda2: The strength of the ridge term.
     """
-    checks = Checks()
+    checks, (X, names) = Checks(), read_frame(X)
     given, y, _, _ = read_data(X, y, None, None, checks)
     check_width(given.shape[1])
     X, lambda1, lambda2 = as_floats("X", given), as_floats("lambda1", lambda1), as_scalar("lambda2", lambda2)
@@ -64,5 +65,6 @@ def zou_hastie_path(X: ArrayLike, y: ArrayLike, *, lambda1: ArrayLike, lambda2: 
         scale=xp.asarray(norms),
         model=dataclasses.replace(naive.model, standardize=True, intercept=True),
         method="zou_hastie",
+        feature_names=names,
     )
     return like_input(path, given) if xp is np else path

@@ -34,7 +34,7 @@ def spoiled(array, index, value):
         ({"X": X[:, :0]}, "X has no columns"),
         ({"X": X + 1j}, "X must hold real numbers"),
         ({"X": [[1, 2], [3]]}, "X must be a rectangular array"),
-        ({"X": pd.DataFrame(X).assign(colour="red")}, "X must be .* numbers.*'red'"),
+        ({"X": pd.DataFrame(X).assign(colour="red")}, "X must hold numbers.*'colour'.*'red'"),
         ({"X": np.broadcast_to(1.0, (20, 10**6))}, "1000000 columns, and the limit is 8192"),
         ({"y": spoiled(Y, 5, np.nan)}, "y must be finite, but is nan at row 5"),
         ({"y": Y[1:]}, r"y must have one value for each of the 20 rows of X, but has shape \(19,\)"),

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxpenreg as jpr
+from benchmarks.workloads import synthetic
 from jaxpenreg import reference
 from tests.problems import objectives, random_options, ratios, regression, seeds, worst_violation
 
@@ -137,3 +138,13 @@ def test_tiles_of_a_tall_matrix_merge_to_the_same_answer():
     X[:, 4] += np.arange(len(X))
     weights = np.r_[np.zeros(9000), np.random.default_rng(0).random(len(X) - 9000)]
     assert worst_violation(X, y, jpr.fit_path(X, y, weights=weights, n_lambdas=5, tol=0), weights=weights) < 1e-12
+
+
+def test_rounding_does_not_build_up_along_a_long_smooth_path():
+    X, y = synthetic(1000, 200, all_pairs=0.9)
+    path = jpr.fit_path(X, y, l1_ratio=0.1)
+    exact = jpr.fit_path(X, y, l1_ratio=0.1, tol=0)
+    ours, best = (objectives(X, y, models, path.lambdas, 0.1) for models in (path, exact))
+    assert (ours - best).max() <= 1e-7
+    true_kkt = [reference.kkt_violation(X, y, fit.coef, fit.lam, l1_ratio=0.1) for fit in path]
+    np.testing.assert_allclose(path.kkt, true_kkt, atol=1e-9)

@@ -14,8 +14,8 @@ ROOT = Path(__file__).parent.parent
 # A module may import only from its own layer and later ones.
 LAYERS = [
     "plot", "_zou_hastie", "_criteria", "_cross_validation", "_path", "_scores", "_folds", "_steps", "_elastic_net",
-    "_grid", "_fitting", "_dispatch", "_results", "_knots", "_inputs", "_options", "_checks", "_backends", "_threads",
-    "_greedy", "_design", "_solver", "_penalties", "_arrays",
+    "_grid", "_fitting", "_dispatch", "_results", "_knots", "_inputs", "_options", "_backends", "_threads",
+    "_greedy", "_design", "_solver", "_families", "_frames", "_checks", "_penalties", "_arrays",
 ]  # fmt: skip
 
 

@@ -15,9 +15,9 @@ from jaxpenreg._solver.problem import Point, Quadratic
 from jaxpenreg._solver.rows import choose, combine, get, put, reduce_together
 
 # A longer fall in lambda is taken in stages: from far away, a sweep lets in columns that must all leave again.
-_LONGEST_FALL = 0.6
+LONGEST_FALL = 0.6
 # At or below this tolerance, the solver goes on until only rounding is left.
-_EXACT_TOL = 1e-12
+EXACT_TOL = 1e-12
 
 
 class Limits(NamedTuple):
@@ -25,6 +25,13 @@ class Limits(NamedTuple):
 
     tol: Array
     max_iter: Array
+
+
+class WarmStart(NamedTuple):
+    """Coefficients to start from, and the least lambda to try first."""
+
+    coef: Array
+    reach: Array
 
 
 class Solution(NamedTuple):
@@ -58,14 +65,16 @@ class Solution(NamedTuple):
 class _Walk(NamedTuple):
     state: State
     segment: Point  # The path's last move.
-    drift: Array  # A bound on the rounding in the pull, in units of a fresh pull's.
+    drift: tuple[Array, Array]  # Bounds on the rounding in the pull at the segment's end and start; a fresh one has 1.
     reach: Array  # The least lambda to try next.
     index: Array
     passes: Array
     solution: Solution
 
 
-def _extrapolate(problem: Quadratic, penalty: Penalty, walk: _Walk, allowance: Array) -> tuple[Point, Array]:
+def _extrapolate(
+    problem: Quadratic, penalty: Penalty, walk: _Walk, allowance: Array
+) -> tuple[Point, tuple[Array, Array]]:
     """The best point along the last segment, and its drift.
 
     The pull follows the segment at no cost, but its rounding grows. Beyond `allowance`, it is computed afresh.
@@ -78,21 +87,32 @@ def _extrapolate(problem: Quadratic, penalty: Penalty, walk: _Walk, allowance: A
     ahead = point.coef + length * segment.coef
     coef = jnp.where(is_free(penalty, point.coef), jnp.clip(ahead, low, high), point.coef)
 
-    drift = walk.drift * (1 + 2 * length) + 1
+    drift = (1 + length) * walk.drift[0] + length * walk.drift[1] + 1
     afresh = ~(drift * walk.state.assessment.floor < allowance)
     rest = jnp.where(afresh, coef, coef - ahead)
     pull = jnp.where(afresh, problem.linear, point.pull + length * segment.pull)
     pull -= combine(lambda j: get(problem.gram, j), rest, choose(rest != 0))
-    return Point(coef, pull), jnp.where(afresh, 1, drift)
+    return Point(coef, pull), (jnp.where(afresh, 1, drift), walk.drift[0])
+
+
+def next_reach(lam: Array, entry: Array) -> Array:
+    """The least lambda to try after `lam`, given the one at which the next column would enter."""
+    return LONGEST_FALL * jnp.minimum(jnp.minimum(lam, entry), jnp.finfo(lam.dtype).max)
 
 
 def solve_lane(
-    problem: Quadratic, curvature: Array, unit: Penalty, lambdas: Array, count: Array, limits: Limits
+    problem: Quadratic,
+    curvature: Array,
+    unit: Penalty,
+    lambdas: Array,
+    count: Array,
+    limits: Limits,
+    warm: WarmStart | None = None,
 ) -> Solution:
     """Minimise `problem` plus each of the first `count` falling `lambdas` times the penalty `unit`.
 
-    The walk starts at infinity, with the unpenalized columns alone. `curvature` is a lower bound on the Gram's
-    eigenvalues, or 0.
+    Unless `warm` is given, the walk starts at infinity, with the unpenalized columns alone. `curvature` is a lower
+    bound on the Gram's eigenvalues, or 0.
     """
 
     def stage(walk: _Walk) -> _Walk:
@@ -103,7 +123,7 @@ def solve_lane(
 
         penalty = unit.at(lam)
         # The null model's objective is 1/2.
-        tol = jnp.where((lam == 0) | (lam == jnp.inf) | (limits.tol <= _EXACT_TOL), 0, limits.tol / 2)
+        tol = jnp.where((lam == 0) | (lam == jnp.inf) | (limits.tol <= EXACT_TOL), 0, limits.tol / 2)
         # On a Gram that may be singular, ties between columns must be seen to the last digit.
         start, drift = _extrapolate(problem, penalty, walk, jnp.where(curvature > 0, tol / 100, 0))
         state, passes = descend(
@@ -120,11 +140,13 @@ def solve_lane(
         row = Solution(jnp.where(dust, 0, coef), jnp.array(figures, coef.dtype))
         solution = jax.tree.map(lambda rows, value: put(rows, walk.index, value), walk.solution, row)
         segment = jax.tree.map(jnp.subtract, state.point, walk.state.point)
-        reach = _LONGEST_FALL * jnp.minimum(jnp.minimum(lam, entry), jnp.finfo(lam.dtype).max)
-        return _Walk(state, segment, drift, reach, walk.index + arrived, passes * ~arrived, solution)
+        return _Walk(state, segment, drift, next_reach(lam, entry), walk.index + arrived, passes * ~arrived, solution)
 
     state, dtype = initial_state(problem), lambdas.dtype
     blank = Solution(jnp.zeros((len(lambdas), len(problem.linear)), dtype), jnp.zeros((len(lambdas), 5), dtype))
-    still = jax.tree.map(jnp.zeros_like, state.point)
-    start = _Walk(state, still, np.ones((), dtype), np.full((), np.inf, dtype), np.uint32(0), np.int32(0), blank)
+    still, one = jax.tree.map(jnp.zeros_like, state.point), np.ones((), dtype)
+    start = _Walk(state, still, (one, one), np.full((), np.inf, dtype), np.uint32(0), np.int32(0), blank)
+    if warm is not None:
+        point = Point(warm.coef, problem.linear - warm.coef @ problem.gram)
+        start = start._replace(state=state._replace(point=point), reach=warm.reach)
     return lax.while_loop(lambda walk: walk.index < count, stage, start).solution

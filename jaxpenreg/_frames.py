@@ -1,0 +1,55 @@
+"""Data frames: their numbers and their names. narwhals is imported only when a frame arrives."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxpenreg._checks import listed
+
+Names = tuple[str, ...] | None
+
+
+def read_frame(X: Any, wanted: Names = None) -> tuple[Any, Names]:
+    """The values and column names of a frame, with just the `wanted` columns in that order. Anything else passes."""
+    if not hasattr(type(X), "columns"):
+        return X, None
+    import narwhals
+
+    frame = narwhals.from_native(X, eager_only=True)
+    keys = {str(key): key for key in frame.columns}
+    if len(keys) < len(frame.columns):
+        raise ValueError(f"X must have distinct column names, but they are {listed(frame.columns)}.")
+    if wanted is not None and wanted != tuple(keys):
+        if missing := [name for name in wanted if name not in keys]:
+            raise ValueError(f"X lacks columns that the model was fitted on: {listed(missing)}.")
+        places = {name: place for place, name in enumerate(keys)}
+        frame = frame[:, [places[name] for name in wanted]]
+    names = wanted or tuple(keys)
+
+    values = frame.to_numpy()
+    if values.dtype.kind not in "biuf" or not all(dtype.is_numeric() for dtype in frame.schema.values()):
+        values = np.array([_numbers(*pair) for pair in zip(names, frame.iter_columns(), strict=True)]).T
+    if not np.isfinite(values).all():
+        row, column = np.argwhere(~np.isfinite(values))[0]
+        found = "missing" if np.isnan(values[row, column]) else values[row, column]
+        raise ValueError(f"X must be finite, but column {names[column]!r} is {found} at row {row}.")
+    return values, names
+
+
+def _numbers(name: str, column: Any) -> Any:
+    """One column as floats, with NaN for what is missing. Categories and dates have no scale, so they are refused."""
+    import narwhals
+
+    present, numbers = ~column.is_null().to_numpy(), np.full(len(column), np.nan)
+    values = column.drop_nulls().to_numpy()
+    plain = column.dtype.is_numeric() or column.dtype in (narwhals.Boolean, narwhals.Object)
+    if len(values) and (not plain or (values.dtype == object and any(isinstance(item, str) for item in values))):
+        raise ValueError(
+            f"X must hold numbers, but column {name!r} has type {column.dtype}, with values such as "
+            f"{listed(values[:3])}. Convert it, drop it, or encode it as indicators."
+        )
+    try:
+        numbers[present] = values
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"X must hold numbers, but column {name!r} does not: {error}") from error
+    return numbers
