@@ -52,7 +52,7 @@ def score_layout(
         losses = METRICS[metric](residuals)
         if weights is not None:
             # A row of zero weight may hold anything, even a loss that overflows.
-            losses = weights[:, None] @ xp.where(weights[..., None] > 0, losses, 0)
+            losses = weights[:, None] @ xp.where((weights[..., None] > 0) | xp.isfinite(losses), losses, 0)
         weight = tiles.sizes.astype(coef.dtype) if weights is None else weights.sum(axis=1)
         padding = [(0, 0), (0, tile_rows - values.shape[1]), (0, 0)]
         return HeldOut(weight, losses.sum(axis=1), xp.pad(residuals, padding) if keep else None)
@@ -76,11 +76,12 @@ def summarise(weight: Array, loss: Array) -> Curve:
     xp = namespace(loss)
     counted = (weight != 0)[:, None]
     scores, share = loss / nonzero(weight)[:, None], (weight / weight.sum())[:, None]
-    mean = (share * scores).sum(axis=0)
+    mean = loss.sum(axis=0) / weight.sum()
     scores = xp.where(counted, scores, mean)
     # Relative to the mean, so that the squares stay in range.
     variance = (share * ((scores - mean) / nonzero(mean)) ** 2).sum(axis=0) / xp.maximum(counted.sum() - 1, 1)
-    return Curve(scores, mean, xp.where(counted.sum() > 1, mean * xp.sqrt(variance), np.nan).astype(mean.dtype))
+    spread = xp.sqrt(nonzero(variance)) * (variance != 0)  # The root of 0 would have no derivative.
+    return Curve(scores, mean, xp.where(counted.sum() > 1, mean * spread, np.nan).astype(mean.dtype))
 
 
 def choose(mean: Array, se: Array, simplicity: Array, l1_ratios: Array) -> tuple[Array, Array, Array]:
