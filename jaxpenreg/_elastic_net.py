@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxpenreg._arrays import Array, namespace
+from jaxpenreg._arrays import Array, is_traced, namespace
 from jaxpenreg._backends import Backend
 from jaxpenreg._design.moments import Moments, merge
 from jaxpenreg._design.scaling import Units, restore, scale_moments
@@ -13,7 +14,9 @@ from jaxpenreg._design.tiles import Layout
 from jaxpenreg._fitting import Fitted, default_tol, make_path, resolvable, spoiler
 from jaxpenreg._grid import choose_lambdas
 from jaxpenreg._inputs import Grid, Job
+from jaxpenreg._penalties import ElasticNet, is_free
 from jaxpenreg._results import Path
+from jaxpenreg._solver.derivative import Arguments, Support, binding_bounds, differentiable, moving_like
 from jaxpenreg._solver.lane import Limits
 from jaxpenreg._solver.problem import Quadratic
 
@@ -84,15 +87,40 @@ class ElasticNetFitter:
         lambdas = xp.where(job.valid, self.lambdas, np.inf)
         order = None if self._grid.falling else xp.argsort(-lambdas, axis=1)
         falling = lambdas if order is None else xp.take_along_axis(lambdas, order, axis=1)
-        solution = self._backend.solve(problems, units.penalty(self.l1_ratios), falling, self._limits)
+        penalties = units.penalty(self.l1_ratios)
+        solution = self._backend.solve(problems, penalties, falling, self._limits)
         if order is not None:
             back = xp.arange(len(order))[:, None], xp.argsort(order, axis=1)
             solution = jax.tree.map(lambda array: array[:, back[0], back[1]], solution)
 
         valid = (job.valid & units.valid)[:, None, None]
         converged = solution.converged & valid & resolvable(solution.square_norm, self._limits.tol)
-        coef, intercept = restore(units, job.model, solution.coef)
+        coef, explained = solution.coef, solution.explained
+        if is_traced(coef):
+            coef, explained = _with_derivatives(problems, penalties, lambdas, coef, explained, job.model.bounded)
+        coef, intercept = restore(units, job.model, coef)
         spoiled = spoiler(valid, coef.dtype)
         coef += spoiled[..., None]
-        kkt, explained = solution.kkt + spoiled, solution.explained + spoiled
+        kkt, explained = solution.kkt + spoiled, explained + spoiled
         return _Models(coef, intercept + spoiled, converged, kkt, solution.n_iter, explained)
+
+
+def _stationarity(coef: Array, _: None, problem: Quadratic, strengths: tuple[Array, Array]) -> Array:
+    l1, l2 = strengths
+    return coef @ problem.gram - problem.linear + l1 * jnp.sign(coef) + l2 * coef
+
+
+def _with_derivatives(
+    problems: Quadratic, penalties: ElasticNet, lambdas: Array, coef: Array, explained: Array, bounded: bool
+) -> tuple[Array, Array]:
+    """The solver's (S, A, L, p) coefficients and the shares that they explain, made differentiable."""
+    shape, linear = coef.shape, problems.linear[:, None]
+    penalty = jax.tree.map(lambda array: array[:, :, None], penalties).at(lambdas[..., None])
+    coef, penalty = jax.tree.map(
+        lambda array: jnp.broadcast_to(array, shape).reshape(shape[0], -1, shape[-1]), (coef, penalty)
+    )
+    held = binding_bounds(penalty, coef, linear - coef @ problems.gram) if bounded else None
+    support = Support(is_free(penalty, coef), held, 1 + penalty.l2)
+    coef = differentiable(_stationarity, coef, support, Arguments(None, problems, (penalty.l1, penalty.l2)))
+    formula = (coef * (2 * linear - coef @ problems.gram)).sum(axis=-1)
+    return coef.reshape(shape), moving_like(explained, formula.reshape(explained.shape))

@@ -7,16 +7,20 @@ value wipe out the training rows' digits.
 from typing import NamedTuple
 
 import numpy as np
+from jax import lax
 
 from jaxpenreg._arrays import Array, namespace, nonzero
 
 
 class Moments(NamedTuple):
-    """T tiles' sums of squares about `origin`, the rounded mean. The true mean is `origin + drift`."""
+    """T tiles' weighted sums, and sums of squares, about `origin`, the rounded mean.
+
+    About a fixed origin all are linear in the weights, so their derivatives hold even in a tile of no weight.
+    """
 
     weight: Array  # (T,)
     origin: Array  # (T, p + 1)
-    drift: Array  # (T, p + 1)
+    sums: Array  # (T, p + 1)
     scatter: Array  # (T, p + 1, p + 1)
 
 
@@ -34,20 +38,25 @@ def shares(weights: Array) -> tuple[Array, Array]:
     return total, (weights / nonzero(total)[:, None])[:, None]
 
 
+def _constant(origin: Array) -> Array:
+    return origin if namespace(origin) is np else lax.stop_gradient(origin)
+
+
 def tile_moments(values: Array, weights: Array | None) -> Moments:
     """The moments of (T, rows, p + 1) `values`, which this overwrites."""
     xp = namespace(values)
-    total, share = shares(xp.ones(values.shape[:2], values.dtype) if weights is None else weights)
-    origin = share @ values
+    counted = xp.ones(values.shape[:2], values.dtype) if weights is None else weights
+    total, share = shares(counted)
+    origin = _constant(share @ values)
     values -= origin
-    drift = share @ values
+    sums = counted[:, None] @ values
     weighted = values
     if weights is not None and xp is np:
         # NumPy computes only half of a product whose two factors are one array.
         values *= np.sqrt(weights)[..., None]
     elif weights is not None:
         weighted = values * weights[..., None]
-    return Moments(total, origin[:, 0], drift[:, 0], weighted.mT @ values)
+    return Moments(total, origin[:, 0], sums[:, 0], weighted.mT @ values)
 
 
 def merge(tiles: Moments, members: Array) -> Merged:
@@ -56,14 +65,14 @@ def merge(tiles: Moments, members: Array) -> Merged:
     members = members.astype(tiles.weight.dtype)
     weights = members * tiles.weight
     total, share = shares(weights)
-    origin = share @ tiles.origin
-    apart = tiles.origin - origin + tiles.drift
-    drift = share @ apart
-    apart -= drift
+    origin = _constant(share @ tiles.origin)
+    apart, sums = tiles.origin - origin, members[..., None] * tiles.sums
+    moved = weights[..., None] * apart + sums
+    left = moved.sum(axis=1, keepdims=True)
+    drift = left / nonzero(total)[:, None, None]
 
-    # Each tile's scatter moves from its origin to its mean, and from there to the set's mean.
-    moves = xp.concatenate([apart, members[..., None] * tiles.drift], axis=1)
-    scatter = moves.mT @ (moves * xp.concatenate([weights, -weights], axis=1)[..., None])
+    # Each tile's scatter moves from its origin to the set's, and their sum from there to the set's mean.
+    scatter = xp.concatenate([apart, sums, drift], axis=1).mT @ xp.concatenate([moved, apart, -left], axis=1)
     scatter += (members @ tiles.scatter.reshape(len(tiles.weight), -1)).reshape(scatter.shape)
     return Merged(total, (origin + drift)[:, 0], scatter)
 
@@ -72,7 +81,7 @@ def select(tiles: Moments, columns: Array) -> Moments:
     """The moments of each tile's own (T, U) columns."""
     tile = namespace(columns).arange(len(columns))[:, None]
     scatter = tiles.scatter[tile[..., None], columns[..., None], columns[:, None]]
-    return Moments(tiles.weight, tiles.origin[tile, columns], tiles.drift[tile, columns], scatter)
+    return Moments(tiles.weight, tiles.origin[tile, columns], tiles.sums[tile, columns], scatter)
 
 
 def squared_error(tiles: Moments, coef: Array, intercept: Array) -> Array:
@@ -80,7 +89,8 @@ def squared_error(tiles: Moments, coef: Array, intercept: Array) -> Array:
     xp = namespace(coef)
     contrast = xp.concatenate([coef, xp.full((*coef.shape[:2], 1), -1, coef.dtype)], axis=2)
     bias = (contrast @ tiles.origin[..., None])[..., 0] + intercept
-    drift = (contrast @ tiles.drift[..., None])[..., 0]
+    sums = (contrast @ tiles.sums[..., None])[..., 0]
     spread = xp.vecdot(contrast @ tiles.scatter, contrast)
-    # A near-perfect fit's error can round below zero.
-    return xp.maximum(spread + tiles.weight[:, None] * bias * (bias + 2 * drift), 0)
+    error = spread + bias * (tiles.weight[:, None] * bias + 2 * sums)
+    # A near-perfect fit's error can round below zero. `maximum` would halve the derivative in a tile of no weight.
+    return xp.where(error < 0, 0, error)

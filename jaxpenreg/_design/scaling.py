@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 
-from jaxpenreg._arrays import Array, namespace, nonzero
+from jaxpenreg._arrays import Array, is_traced, namespace, nonzero
 from jaxpenreg._design.moments import Merged, shares
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.problem import Quadratic
@@ -54,7 +54,11 @@ def _measure(weight: Array, centre: Array, variance: Array, model: Model) -> tup
     factor = xp.where(used, model.penalty_factor, 0)
     stretch = 1 if model.standardize else 1 / x_spread
     unit = y_spread / x_spread
-    lower, upper = (xp.where(used, bound / unit, 0) for bound in (model.lower, model.upper))
+    # An infinite bound is not divided, which would put NaN in the derivatives of `unit`.
+    lower, upper = (
+        xp.where(used, xp.where(xp.isinf(bound), bound, xp.where(xp.isinf(bound), 0, bound) / unit), 0)
+        for bound in (model.lower, model.upper)
+    )
     terms = ElasticNet(factor * stretch / y_spread, factor * stretch * stretch, lower, upper)
     units = Units(terms, centre, xp.where(varies, spread, variance * 0), unit * used, valid)
     return units, xp.concatenate([used, varies[:, -1:]], axis=1) / spread
@@ -70,7 +74,12 @@ def scale_moments(moments: Merged, model: Model) -> tuple[Quadratic, Units]:
     factors /= xp.sqrt(weight)
     gram = scatter[:, :-1, :-1] * factors[:, None, :-1]
     gram *= factors[:, :-1, None]
-    return Quadratic(gram, scatter[:, -1, :-1] * factors[:, :-1] * factors[:, -1:]), units
+    products = scatter[:, -1, :-1] * factors[:, :-1]
+    linear = products * factors[:, -1:]
+    if is_traced(linear):
+        # A constant response counts as zeros, but an unpenalized or ridge fit still moves when it does.
+        linear += (factors[:, -1:] == 0) * (products - jax.lax.stop_gradient(products)) / weight**0.5
+    return Quadratic(gram, linear), units
 
 
 def scale_rows(values: Array, weights: Array, model: Model) -> tuple[Array, Array, Units]:

@@ -31,6 +31,8 @@ def solve_lanes(
 
     The A lanes of a problem share its Gram. At most `width` lanes advance together.
     """
+    # Derivatives come from the optimality conditions, never from the solver's loops.
+    problems, penalties, lambdas, limits = lax.stop_gradient((problems, penalties, lambdas, limits))
 
     def solve_problem(problem: Quadratic, penalties: Penalty, count: Array) -> Solution:
         curvature = least_curvature(problem.gram)
