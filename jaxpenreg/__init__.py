@@ -1,5 +1,8 @@
 """The lasso, elastic net and LARS, with batched cross-validation, in JAX."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from jaxpenreg import plot, reference
 from jaxpenreg._criteria import InformationCriteria, information_criteria
 from jaxpenreg._cross_validation import cross_validate
@@ -29,3 +32,13 @@ __all__ = [
     "stepwise_path",
     "zou_hastie_path",
 ]
+
+if TYPE_CHECKING:
+    from jaxpenreg import estimators as estimators
+else:
+
+    def __getattr__(name: str) -> object:
+        # The estimators import scikit-learn, which is optional and slow to load.
+        if name != "estimators":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module("jaxpenreg.estimators")

@@ -13,6 +13,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # A module may import only from its own layer and later ones.
 LAYERS = [
+    "estimators",
     "plot", "_zou_hastie", "_criteria", "_cross_validation", "_path", "_scores", "_folds", "_steps", "_elastic_net",
     "_grid", "_fitting", "_dispatch", "_results", "_knots", "_inputs", "_options", "_backends", "_threads",
     "_greedy", "_design", "_solver", "_families", "_frames", "_checks", "_penalties", "_arrays",
@@ -39,7 +40,7 @@ def test_importing_loads_no_optional_dependency():
     assert not {"sklearn", "matplotlib", "pandas", "threadpoolctl"} & set(loaded)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/greedy.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/greedy.md", "docs/estimators.md"])
 def test_snippets_in_the_docs_run(page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert snippets

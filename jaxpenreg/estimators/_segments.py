@@ -1,0 +1,89 @@
+"""A LARS path as scikit-learn uses it: cut at any alpha, scored at any alpha, and perhaps held positive."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import jaxpenreg
+from jaxpenreg._arrays import Array
+from jaxpenreg._knots import at_lambdas
+
+
+class Segments(NamedTuple):
+    """Models at falling alphas, joined by straight lines."""
+
+    alphas: Array
+    coef: Array
+    intercept: Array
+    exact: Array
+
+    def first(self, count: int) -> "Segments":
+        return Segments(*(array[:count] for array in self))
+
+    def down_to(self, alpha: float) -> "Segments":
+        """The part that ends at `alpha`, or all of a path that stops short of it."""
+        if alpha < self.alphas[-1]:
+            return self
+        place = at_lambdas(self.alphas, np.array([alpha]))
+        models = np.column_stack([self.coef, self.intercept])
+        count = place.after[0]
+        models = np.vstack([models[:count], place.blend(models[place.before], models[place.after])])
+        return Segments(np.append(self.alphas[:count], alpha), models[:, :-1], models[:, -1], self.exact[: count + 1])
+
+    def active(self) -> list[int]:
+        """The last model's columns, in the order in which they last entered."""
+        used = self.coef != 0
+        columns = np.flatnonzero(used[-1])
+        ages = used[::-1, columns].argmin(axis=0)
+        return columns[np.argsort(-ages, kind="stable")].tolist()
+
+    def mean_squared_errors(self, X: Array, y: Array, weights: Array | None, alphas: Array) -> Array:
+        """At any alphas, from the residuals at the knots alone: along a segment the error is a quadratic."""
+        residuals = y[:, None] - X @ self.coef.T - self.intercept
+        if weights is not None:
+            residuals = (residuals * np.sqrt(weights / weights.mean())[:, None])[weights > 0]
+        squares = np.einsum("nl,nl->l", residuals, residuals)
+        with_next = np.append(np.einsum("nl,nl->l", residuals[:, :-1], residuals[:, 1:]), 0)
+        before, after, share = at_lambdas(self.alphas, alphas)
+        cross = 2 * share * (1 - share) * with_next[before]
+        return ((1 - share) ** 2 * squares[before] + cross + share**2 * squares[after]) / len(y)
+
+
+def follow(X: Array, y: Array, *, lasso: bool, max_steps: int, **design: Any) -> Segments:
+    path = jaxpenreg.lars_path(X, y, lasso=lasso, max_steps=max(max_steps, 1), **design)
+    return Segments(path.lambdas, path.coef, path.intercept, path.converged).first(max_steps + 1)
+
+
+def follow_positive(X: Array, y: Array, *, max_steps: int, **design: Any) -> Segments:
+    """The path of the lasso with `coef >= 0`, as the start of a plain lasso path on one more row.
+
+    That row is the same in every column, so it adds one amount to every column's pull. While the amount is large, no
+    pull is negative enough to enter, and each model is the positive lasso's at the path's lambda minus the amount.
+    """
+    weights = np.ones(len(y)) if design["weights"] is None else design["weights"]
+    shares = weights / weights.sum()
+    spread = jaxpenreg.lars_path(X, y, max_steps=1, **(design | {"standardize": True})).scale
+    used = np.flatnonzero(spread)
+    scale = spread[used] if design["standardize"] else np.ones(len(used))
+    x_centre, y_centre = design["intercept"] * (shares @ X), design["intercept"] * (shares @ y)
+    columns = np.sqrt(shares)[:, None] * (X - x_centre)[:, used] / scale
+    target = np.sqrt(shares) * (y - y_centre)
+    if not len(used) or not target.any():
+        return follow(X, y, lasso=True, max_steps=max_steps, **design)
+
+    norms = spread[used] / scale
+    entry = norms.min()
+    columns = np.vstack([columns, np.full(len(used), entry)])
+    # The amount shrinks as the coefficients grow. A larger start lasts longer, but costs digits.
+    for start in norms.max() * np.linalg.norm(target) * 4 * 32.0 ** np.arange(8):
+        longer = np.append(target, start / entry)
+        path = follow(columns, longer, lasso=True, max_steps=max_steps, standardize=False, intercept=False)
+        alphas = len(columns) * path.alphas - (start - entry**2 * path.coef.sum(axis=1))
+        alphas[abs(alphas) <= 1000 * np.finfo(float).eps * start] = 0
+        path = path._replace(alphas=alphas).down_to(0)
+        found = (path.coef >= 0).all() and (path.alphas[-1] == 0 or len(path.alphas) > max_steps)
+        if found:
+            break
+    coef = np.zeros((len(path.alphas), X.shape[1]))
+    coef[:, used] = path.coef / scale
+    return Segments(path.alphas, coef, y_centre - coef @ x_centre, path.exact & found)
