@@ -1,5 +1,6 @@
 """The elastic net as a `Fitter`: the solver between the user's units and order of lambdas."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,9 +17,10 @@ from jaxpenreg._grid import choose_lambdas
 from jaxpenreg._inputs import Grid, Job
 from jaxpenreg._penalties import ElasticNet, is_free
 from jaxpenreg._results import Path
-from jaxpenreg._solver.derivative import Arguments, Support, binding_bounds, differentiable, moving_like
+from jaxpenreg._solver.derivative import Arguments, Equation, Support, binding_bounds, differentiable, moving_like
 from jaxpenreg._solver.lane import Limits
 from jaxpenreg._solver.problem import Quadratic
+from jaxpenreg._solver.rows import Rows, combine, get
 
 
 class _Models(NamedTuple):
@@ -110,6 +112,12 @@ def _stationarity(coef: Array, _: None, problem: Quadratic, strengths: tuple[Arr
     return coef @ problem.gram - problem.linear + l1 * jnp.sign(coef) + l2 * coef
 
 
+def _hessian(
+    coef: Array, free: Rows, _: None, problem: Quadratic, strengths: tuple[Array, Array]
+) -> Callable[[Array], Array]:
+    return lambda vector: combine(lambda j: get(problem.gram, j), vector, free) + strengths[1] * vector
+
+
 def _with_derivatives(
     problems: Quadratic, penalties: ElasticNet, lambdas: Array, coef: Array, explained: Array, bounded: bool
 ) -> tuple[Array, Array]:
@@ -121,6 +129,8 @@ def _with_derivatives(
     )
     held = binding_bounds(penalty, coef, linear - coef @ problems.gram) if bounded else None
     support = Support(is_free(penalty, coef), held, 1 + penalty.l2)
-    coef = differentiable(_stationarity, coef, support, Arguments(None, problems, (penalty.l1, penalty.l2)))
+    coef = differentiable(
+        Equation(_stationarity, _hessian), coef, support, Arguments(None, problems, (penalty.l1, penalty.l2))
+    )
     formula = (coef * (2 * linear - coef @ problems.gram)).sum(axis=-1)
     return coef.reshape(shape), moving_like(explained, formula.reshape(explained.shape))

@@ -6,6 +6,7 @@ value wipe out the training rows' digits.
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -84,13 +85,25 @@ def select(tiles: Moments, columns: Array) -> Moments:
     return Moments(tiles.weight, tiles.origin[tile, columns], tiles.sums[tile, columns], scatter)
 
 
+def _quadratic_form(matrix: Array, vectors: Array) -> Array:
+    return namespace(vectors).vecdot(vectors @ matrix, vectors)
+
+
+_traced_quadratic_form = jax.custom_jvp(_quadratic_form)
+# With a symmetric matrix, the derivative in the vectors reuses the value's product.
+_traced_quadratic_form.defjvps(
+    lambda change, _, matrix, vectors: _quadratic_form(change, vectors),
+    lambda change, _, matrix, vectors: 2 * (vectors @ matrix * change).sum(axis=-1),
+)
+
+
 def squared_error(tiles: Moments, coef: Array, intercept: Array) -> Array:
     """Each tile's weighted sum of squared residuals, for each of its (T, M, p) models."""
     xp = namespace(coef)
     contrast = xp.concatenate([coef, xp.full((*coef.shape[:2], 1), -1, coef.dtype)], axis=2)
     bias = (contrast @ tiles.origin[..., None])[..., 0] + intercept
     sums = (contrast @ tiles.sums[..., None])[..., 0]
-    spread = xp.vecdot(contrast @ tiles.scatter, contrast)
+    spread = (_quadratic_form if xp is np else _traced_quadratic_form)(tiles.scatter, contrast)
     error = spread + bias * (tiles.weight[:, None] * bias + 2 * sums)
     # A near-perfect fit's error can round below zero. `maximum` would halve the derivative in a tile of no weight.
     return xp.where(error < 0, 0, error)

@@ -16,13 +16,20 @@ from jaxpenreg._arrays import Array
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.batch import in_batches
 from jaxpenreg._solver.linear import solve_semidefinite
+from jaxpenreg._solver.rows import Index, Rows, choose, for_rows, get, put
 
-# From one model's coefficients and its `Arguments`: the objective's gradient, which is zero where they are free.
-# It must close over no tracer.
-Stationarity = Callable[[Array, Any, Any, Any], Array]
+# On an accelerator, the linear systems that are solved together take about this many numbers.
+_BATCH_NUMBERS = 2**27
 
-# On an accelerator, this many coefficients have their linear systems solved together.
-_BATCHED_COEFFICIENTS = 2**19
+
+class Equation(NamedTuple):
+    """Functions of one model's coefficients and its three `Arguments`. They close over no tracer."""
+
+    # The objective's gradient, which is zero where the coefficients are free.
+    stationarity: Callable[[Array, Any, Any, Any], Array]
+    # Also given the free coefficients' flat indices: the product with the derivative of `stationarity` among them,
+    # at a cost that follows their number. An accelerator is faster with the whole derivative.
+    hessian: Callable[[Array, Rows, Any, Any, Any], Callable[[Array], Array]]
 
 
 class Arguments(NamedTuple):
@@ -41,10 +48,10 @@ class Support(NamedTuple):
     curvature: Array  # The diagonal of the objective's Hessian, to within a modest factor.
 
 
-def differentiable(stationarity: Stationarity, solution: Array, support: Support, arguments: Arguments) -> Array:
+def differentiable(equation: Equation, solution: Array, support: Support, arguments: Arguments) -> Array:
     """The (S, M, ...) `solution`, with its derivatives in `arguments` and `support.held`."""
     free, held, curvature = support
-    return _implicit(stationarity, lax.stop_gradient(solution), free, lax.stop_gradient(curvature), held, arguments)
+    return _implicit(equation, lax.stop_gradient(solution), free, lax.stop_gradient(curvature), held, arguments)
 
 
 @jax.custom_jvp
@@ -65,18 +72,18 @@ def binding_bounds(penalty: ElasticNet, coef: Array, pull: Array) -> Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _implicit(
-    stationarity: Stationarity, solution: Array, free: Array, curvature: Array, held: Array | None, arguments: Arguments
+    equation: Equation, solution: Array, free: Array, curvature: Array, held: Array | None, arguments: Arguments
 ) -> Array:
     return solution
 
 
 @functools.partial(_implicit.defjvp, symbolic_zeros=True)
-def _implicit_tangent(stationarity: Stationarity, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _implicit_tangent(equation: Equation, primals: Any, tangents: Any) -> tuple[Array, Array]:
     _, free, curvature, _, arguments = primals
     *_, held_tangent, argument_tangents = tangents
     # Through the rule again, so that this derivative has derivatives of its own.
-    solution = _implicit(stationarity, *primals)
-    everywhere = jax.vmap(jax.vmap(stationarity, (0, None, None, 0)), (0, None, 0, 0))
+    solution = _implicit(equation, *primals)
+    everywhere = jax.vmap(jax.vmap(equation.stationarity, (0, None, None, 0)), (0, None, 0, 0))
 
     moved = None if _is_still(held_tangent) else jnp.where(free, 0, held_tangent)
     imbalance = _partial_tangent(everywhere, (solution, *arguments), (moved, *argument_tangents))
@@ -86,7 +93,7 @@ def _implicit_tangent(stationarity: Stationarity, primals: Any, tangents: Any) -
         return jnp.where(free, image, 0)
 
     def solve(_: Any, targets: Array) -> Array:
-        return _solve_each(stationarity, solution, jnp.where(free, lax.rsqrt(curvature), 0), arguments, targets)
+        return _solve_each(equation, solution, jnp.where(free, lax.rsqrt(curvature), 0), arguments, targets)
 
     step = lax.custom_linear_solve(hessian, jnp.where(free, -imbalance, 0), solve, symmetric=True)
     return solution, jnp.where(free, step, 0 if moved is None else moved)
@@ -108,24 +115,32 @@ def _partial_tangent(function: Callable[..., Array], primals: tuple[Any, ...], t
     return jax.jvp(of_moving, ({k: leaves[k] for k in moving},), (moving,))[1]
 
 
-def _solve_each(
-    stationarity: Stationarity, solution: Array, scales: Array, arguments: Arguments, targets: Array
-) -> Array:
+def _solve_each(equation: Equation, solution: Array, scales: Array, arguments: Arguments, targets: Array) -> Array:
     """Apply each model's inverse Hessian. A target of zeros, as most of a path's cotangents are, costs nothing."""
     n_problems, n_models = solution.shape[:2]
-    width = 1 if jax.default_backend() == "cpu" else max(_BATCHED_COEFFICIENTS // solution[0, 0].size, 1)
+    on_cpu = jax.default_backend() == "cpu"
 
-    def solve_problem(problem: Any, *models: Any) -> Array:
-        def solve_model(model: Any, coef: Array, scale: Array, target: Array) -> Array:
-            def solve() -> Array:
-                _, hessian = jax.linearize(lambda coef: stationarity(coef, arguments.shared, problem, model), coef)
-                return scale * solve_semidefinite(lambda vector: scale * hessian(scale * vector), scale * target)
+    def solve(index: Array) -> Array:
+        def own(array: Array) -> Array:
+            return get(array.reshape(n_problems * n_models, *array.shape[2:]), index)
 
-            return lax.cond((scale * target != 0).any(), solve, lambda: jnp.zeros_like(target))
+        coef, scale, target, model = jax.tree.map(own, (solution, scales, targets, arguments.by_model))
+        given = arguments.shared, jax.tree.map(lambda array: get(array, index // n_models), arguments.by_problem), model
+        free = scale.ravel() != 0
+        unknowns = choose(free) if on_cpu else Rows(jnp.argsort(~free).astype(Index), free.sum(dtype=Index))
+        if on_cpu:
+            hessian = equation.hessian(coef, unknowns, *given)
+        else:
+            _, hessian = jax.linearize(lambda coef: equation.stationarity(coef, *given), coef)
+        return scale * solve_semidefinite(lambda vector: scale * hessian(scale * vector), scale * target, unknowns)
 
-        return in_batches(solve_model, min(width, n_models), *models)
-
-    stacked = arguments.by_problem, arguments.by_model, solution, scales, targets
+    flat = targets.reshape(n_problems * n_models, *targets.shape[2:])
     # A derivative is traced outside the scope in which its value asked for this.
     with jax.default_matmul_precision("highest"):
-        return in_batches(solve_problem, min(width // n_models, n_problems), *stacked)
+        if on_cpu:
+            wanted = choose((flat != 0).reshape(len(flat), -1).any(axis=1))
+            steps = for_rows(wanted, lambda index, steps: put(steps, index, solve(index)), jnp.zeros_like(flat))
+        else:
+            copied = flat[0].size * 128 + sum(leaf[0].size for leaf in jax.tree.leaves(arguments.by_problem))
+            steps = in_batches(solve, min(_BATCH_NUMBERS // copied, len(flat)), jnp.arange(len(flat), dtype=Index))
+    return steps.reshape(targets.shape)
