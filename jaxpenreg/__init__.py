@@ -10,6 +10,7 @@ from jaxpenreg._dispatch import ConvergenceWarning
 from jaxpenreg._families import Loss
 from jaxpenreg._path import fit, fit_path, lars_path, stagewise_path, stepwise_path
 from jaxpenreg._results import CrossValidation, Fit, Path
+from jaxpenreg._storage import load, save
 from jaxpenreg._zou_hastie import zou_hastie_path
 
 __version__ = "0.1.0"
@@ -26,8 +27,10 @@ __all__ = [
     "fit_path",
     "information_criteria",
     "lars_path",
+    "load",
     "plot",
     "reference",
+    "save",
     "stagewise_path",
     "stepwise_path",
     "zou_hastie_path",

@@ -23,6 +23,7 @@ def coefficients(
     *,
     against: Literal["lambda", "l1_norm", "step"] | None = None,
     names: Sequence[Any] | None = None,
+    output: Any = None,
     standardized: bool = True,
     max_labels: int = 12,
     ax: "Axes | None" = None,
@@ -33,14 +34,16 @@ def coefficients(
         path: From any of the path functions, or `cv.path`.
         against: The horizontal axis. By default lambda for the elastic net, the L1 norm for LARS and the Zou-Hastie
             form, and otherwise the step.
-        names: The p columns' names. By default x0, x1 and so on.
+        names: The p columns' names. By default the path's `feature_names`, or else x0, x1 and so on.
+        output: With several classes or responses, the label of the class, or the index of the response, to draw. By
+            default each feature's line is the Euclidean norm of its coefficients.
         standardized: Draw `path.coef * path.scale`, the coefficients as the penalty sees them, not `path.coef`.
         max_labels: The largest this many coefficients get a colour and a name. The others are grey.
         ax: The axes to draw on, or new ones.
     """
     require_path(path)
     path = jax.device_get(path)
-    n_columns = path.coef.shape[-1]
+    n_columns, names = path.n_features, path.feature_names if names is None else names
     labels = [f"x{column}" for column in range(n_columns)] if names is None else [str(name) for name in names]
     if len(labels) != n_columns:
         raise ValueError(f"names must have one entry for each of the {n_columns} columns, but has {len(labels)}.")
@@ -53,7 +56,8 @@ def coefficients(
         raise ValueError(f"against must be one of {known} for this path, but is {against!r}.")
 
     order = axes["step"] if path.lambdas is None or chosen == "step" else np.argsort(-path.lambdas, kind="stable")
-    x, coef = axes[chosen][order], (path.coef * path.scale if standardized else path.coef)[order]
+    coef, title = _one_line_each(path, output)
+    x, coef = axes[chosen][order], (coef * path.scale if standardized else coef)[order]
     sizes = abs(coef).max(axis=0)
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     named, rest = ranked[:max_labels], ranked[max_labels:]
@@ -72,7 +76,7 @@ def coefficients(
     for column, colour in zip(named, colours, strict=True):
         ax.plot(x, coef[:, column], color=colour, linewidth=1.5, label=_literal(labels[column]))
     ax.autoscale_view()
-    ax.set_ylabel("standardized coefficient" if standardized and path.model.standardize else "coefficient")
+    ax.set_ylabel(f"standardized {title}" if standardized and path.model.standardize else title)
     _label_ends(ax, x[-1], coef[-1, named], [labels[column] for column in named], colours)
     return ax
 
@@ -86,6 +90,8 @@ def cv_curve(cv: CrossValidation, *, ax: "Axes | None" = None) -> "Axes":
         cv: From `cross_validate`.
         ax: The axes to draw on, or new ones.
     """
+    if not isinstance(cv, CrossValidation):
+        raise TypeError(f"cv must be the result of `cross_validate`, but is a {type(cv).__name__}.")
     cv = jax.device_get(cv)
     means, errors = np.atleast_2d(cv.mean), np.atleast_2d(cv.se)
     by_step = cv.lambdas is None
@@ -102,7 +108,7 @@ def cv_curve(cv: CrossValidation, *, ax: "Axes | None" = None) -> "Axes":
         band = (mean - se)[order], (mean + se)[order]
         ax.fill_between(x[order], *band, color="C0", alpha=0.2, linewidth=0, label="one standard error")
         for name, index, colour, style in (
-            ("minimum", cv.index_min, "C3", "--"),
+            ("best", cv.index_min, "C3", "--"),
             ("one-SE rule", cv.index_1se, "C2", ":"),
         ):
             place = f"step {index}" if by_step else f"lambda {x[index]:.3g}"
@@ -112,9 +118,24 @@ def cv_curve(cv: CrossValidation, *, ax: "Axes | None" = None) -> "Axes":
                 linestyle=style,
                 label=f"{name}: {place}, {cv.path.n_nonzero[index]} nonzero",
             )
-    ax.set_ylabel(f"held-out {cv.metric}")
+    ax.set_ylabel(f"held-out {_literal(cv.metric)}")
     ax.legend(fontsize="small", loc="best")
     return ax
+
+
+def _one_line_each(path: Path, output: Any) -> tuple[Array, str]:
+    """The (L, p) values to draw, and what they are."""
+    if path.coef.ndim == 2:
+        if output is not None:
+            raise ValueError("output applies only to a path with a coefficient for each class or response.")
+        return path.coef, "coefficient"
+    if output is None:
+        return np.linalg.norm(path.coef, axis=2), f"norm over {'responses' if path.classes is None else 'classes'}"
+    outputs = list(path.classes or range(path.coef.shape[2]))
+    if output not in outputs:
+        raise ValueError(f"output must be one of {', '.join(map(repr, outputs))}, but is {output!r}.")
+    kind = "response" if path.classes is None else "class"
+    return path.coef[..., outputs.index(output)], f"coefficient of {kind} {_literal(str(output))}"
 
 
 def _axes(ax: "Axes | None") -> "Axes":

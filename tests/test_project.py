@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # A module may import only from its own layer and later ones.
 LAYERS = [
-    "estimators",
+    "__main__", "cli", "estimators", "_storage", "_files",
     "plot", "_zou_hastie", "_criteria", "_cross_validation", "_path", "_scores", "_folds", "_steps", "_elastic_net",
     "_grid", "_fitting", "_dispatch", "_results", "_knots", "_inputs", "_options", "_backends", "_threads",
     "_greedy", "_design", "_solver", "_families", "_frames", "_checks", "_penalties", "_arrays",

@@ -1,0 +1,6 @@
+"""`python -m jaxpenreg`."""
+
+from jaxpenreg.cli import script
+
+if __name__ == "__main__":
+    script()

@@ -1,0 +1,175 @@
+"""What the cells of a column mean: numbers, labels or nothing."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxpenreg._arrays import Array
+from jaxpenreg.cli._tables import Table, tidy
+
+_MISSING = {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
+# Among labels, these are labels. They are compared in lower case.
+_MISSING_NUMBER = {"none", "na", "nan", "null", "n/a", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+_BOOLEANS = {"false": 0.0, "true": 1.0, "": np.nan}
+_CURRENCIES = "$\N{EURO SIGN}\N{POUND SIGN}\N{YEN SIGN}\N{INDIAN RUPEE SIGN}"
+_SPELLING = str.maketrans(
+    {"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"} | dict.fromkeys(_CURRENCIES, "")
+)
+_MARKS = {"point": ".", "comma": ","}
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{other} '])\d{{3}}(\2\d{{3}})*)([{mark}]\d*)?([eE][-+]?\d+)?", re.A
+    )
+    for mark, other in (".,", ",.")
+}
+_TO_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+_DATE = re.compile(
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?:\d\d|\d{4}-\d\d$|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4}"
+)
+_DIGITS = re.compile(r"[-+]?[.,]?\d[\d.,]*")
+
+
+class CellError(ValueError):
+    """A column that cannot be read as asked."""
+
+
+class Cells:
+    """The columns of a table as numbers, with NaN for missing, or as labels, with "" for missing."""
+
+    def __init__(self, table: Table, decimal: str | None, missing_words: Sequence[str]) -> None:
+        self.table = table
+        self._mark = _MARKS.get(decimal or "")
+        self._missing = _MISSING | {word.strip() for word in missing_words}
+        self._distinct = functools.cache(self._find_distinct)
+        self._codes = [float(word) for word in missing_words if re.fullmatch(r"-?\d+(\.\d+)?", word)]
+
+    def labels(self, name: str) -> Array:
+        words, rows = self._distinct(name)
+        return np.array([_label(word) for word in words], object)[rows]
+
+    def has_numbers(self, name: str) -> bool:
+        """Whether half of the cells or of the distinct values are numbers, so that any others must be mistakes."""
+        if self._plain_mark(name):
+            return True
+        words, rows = self._distinct(name)
+        filled = np.array([bool(word) and word.lower() not in _MISSING_NUMBER for word in words])
+        numeric = np.array([bool(_fitting_marks(word)) for word in words])
+        return any(2 * numeric[pick].sum() >= max(filled[pick].sum(), 1) for pick in (rows, slice(None)))
+
+    def numbers(self, name: str) -> Array:
+        mark = self._mark or self._file_mark
+        values = self.table.plain_numbers(name, mark) if mark else None
+        if values is None:
+            values = self._parsed(name)
+        return np.where(np.isin(values, self._codes), np.nan, values)
+
+    def why_not_categories(self, name: str) -> str | None:
+        """What a text column holds, if indicators for its levels are unlikely to be what is meant."""
+        words = [word for word in self._distinct(name)[0] if word]
+        count = np.count_nonzero(self.labels(name) != "")
+        if 2 * sum(bool(_DATE.match(word)) for word in words) > len(words) > 2:
+            return f"dates or times, such as {words[0]!r}"
+        shapes = Counter(_DIGITS.sub("0", word) for word in words if not word[0].isalpha() and _DIGITS.search(word))
+        for shape, size in shapes.most_common(1):
+            if shape.count("0") == 1 and 2 * size > len(words) > 2:
+                example = next(word for word in words if _DIGITS.sub("0", word) == shape)
+                return f"numbers with a unit or sign, such as {example!r}"
+        if len(words) > max(count / 2, 10):
+            return f"{len(words)} different texts in {count} rows, such as {words[0]!r}"
+        return None
+
+    def _find_distinct(self, name: str) -> tuple[list[str], Array]:
+        """The distinct cells in order of appearance, and each row's position among them."""
+        positions: dict[str, int] = {}
+        rows = np.array([positions.setdefault(cell, len(positions)) for cell in self.table.text(name)])
+        return ["" if word in self._missing else word for word in map(tidy, positions)], rows
+
+    def _plain_mark(self, name: str) -> str | None:
+        return next((mark for mark in ".," if self.table.plain_numbers(name, mark) is not None), None)
+
+    @functools.cached_property
+    def _file_mark(self) -> str | None:
+        """The decimal mark of the numbers that leave no doubt, or None if they have both marks or are silent."""
+        plain = {name: self._plain_mark(name) for name in self.table.names if self.has_numbers(name)}
+
+        def words(mark: str | None) -> Iterator[str]:
+            """Those of the columns that could have this mark, read only as far as they are asked for."""
+            return (word for name in plain if plain[name] in (mark, None) for word in self._distinct(name)[0])
+
+        # Semicolons are what spreadsheets write where 1.234 means over a thousand.
+        if self.table.separator != ";" and not any("," in word for word in words(",")):
+            return "."
+        found = [mark for mark in ".," if any(mark in word and _fitting_marks(word) == mark for word in words(mark))]
+        return found[0] if len(found) == 1 else None
+
+    def _parsed(self, name: str) -> Array:
+        words, rows = self._distinct(name)
+        words = ["" if word.lower() in _MISSING_NUMBER else word for word in words]
+        if all(word.lower() in _BOOLEANS for word in words):
+            return np.array([_BOOLEANS[word.lower()] for word in words])[rows]
+        fitting = [_fitting_marks(word) if word else ".," for word in words]
+
+        def refuse(position: int, problem: str) -> CellError:
+            place = self.table.place(int(np.argmax(rows == position)))
+            return CellError(f"{place}: column {name!r} has {words[position]!r}, {problem}")
+
+        if "" in fitting:
+            position = fitting.index("")
+            if words[position] == name:
+                raise refuse(position, "so the header is repeated there. Keep one table in the file.")
+            raise refuse(position, "which is not a number. Correct it, or call it missing with --na.")
+        signs = [sign for sign in _CURRENCIES if any(sign in word for word in words)]
+        if len(signs) > 1:
+            raise refuse(next(k for k, word in enumerate(words) if signs[1] in word), f"but also has {signs[0]}.")
+
+        decisive = [marks for marks in fitting if len(marks) == 1]
+        mark = self._mark or (max(".,", key=decisive.count) if decisive else self._file_mark)
+        if mark is None:
+            for position, word in enumerate(words):
+                if _value(word, ".") != _value(word, ",") and word:
+                    raise refuse(position, "which could be read two ways. Add --decimal point or --decimal comma.")
+            mark = "."
+        for position, marks in enumerate(fitting):
+            if mark not in marks:
+                raise refuse(position, f"but its decimal mark is {mark!r}. Correct it.")
+        values = np.array([_value(word, mark) for word in words])
+        for overflowed in np.flatnonzero(np.isinf(values)):
+            raise refuse(int(overflowed), "which is too large.")
+        return values[rows]
+
+
+def _spelled(word: str) -> str:
+    """A number without its currency, and with a minus in front in place of an accountant's."""
+    word = word.translate(_SPELLING).strip()
+    if word.startswith("(") and word.endswith(")"):
+        return f"-{word[1:-1].strip()}"
+    return word
+
+
+def _fitting_marks(word: str) -> str:
+    """The decimal marks under which `word` is a number: "", ".", "," or both."""
+    spelled = _spelled(word)
+    return "".join(mark for mark in ".," if _NUMBER[mark].fullmatch(spelled))
+
+
+def _value(word: str, mark: str) -> float:
+    return float(_spelled(word).translate(_TO_PYTHON[mark])) if word else np.nan
+
+
+def _label(word: str) -> str:
+    """One spelling for what programs write in several: TRUE and True, or 2 and 2.0."""
+    if word.lower() in _BOOLEANS:
+        return word.lower()
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", word)
+
+
+def sorted_levels(labels: Array) -> list[str]:
+    """The distinct labels, whole numbers first and by value."""
+    return sorted(set(labels), key=lambda label: (0, int(label), label) if is_whole(label) else (1, 0, label))
+
+
+def is_whole(label: str) -> bool:
+    return re.fullmatch(r"0|-?[1-9]\d{0,17}", label, re.A) is not None

@@ -1,0 +1,198 @@
+"""What each command does."""
+
+import dataclasses
+import pathlib
+import re
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import jaxpenreg as jpr
+from jaxpenreg import _storage
+from jaxpenreg._files import replacing
+from jaxpenreg._inputs import STEP_OPTIONS
+from jaxpenreg._results import CrossValidation, Fit, Path
+from jaxpenreg.cli import _report
+from jaxpenreg.cli._arguments import parser
+from jaxpenreg.cli._cells import Cells
+from jaxpenreg.cli._features import Recipe, Training, Variable, prepare, prepare_new
+from jaxpenreg.cli._tables import Table, tidy
+
+_ELASTIC_NET = ("l1_ratio", "lambdas", "n_lambdas", "lambda_min_ratio", "tol", "max_iter")
+_PICTURES = ("png", "svg", "pdf")
+_PATHS: dict[str, Callable[..., Path]] = {
+    "elastic_net": jpr.fit_path,
+    "lars": jpr.lars_path,
+    "lasso_lars": lambda X, y, **keywords: jpr.lars_path(X, y, lasso=True, **keywords),
+    "stagewise": jpr.stagewise_path,
+    "stepwise": jpr.stepwise_path,
+}
+
+
+def fit(options: Namespace) -> None:
+    _check_outputs([options.file], [options.save, options.plot])
+    if options.plot and _ending(options.plot) not in _PICTURES:
+        raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {options.plot}.")
+    table = Table(options, [*options.target, *(part for item in options.target for part in item.split(","))])
+    training = prepare(Cells(table, options.decimal, options.na), options)
+    keywords, recipe = _keywords(options, table, training), training.recipe
+    try:
+        if options.command == "cv":
+            result: Any = jpr.cross_validate(training.X, training.y, method=options.method, **keywords)
+        else:
+            result = _PATHS[options.method](training.X, training.y, **keywords)
+    except ValueError as error:
+        raise ValueError(_in_terms_of_the_file(str(error), table, training)) from error
+    result = _named(result, recipe.feature_names)
+
+    if options.save:
+        _storage.write(_storage.Saved(result, recipe.to_json()), options.save)
+    if options.plot:
+        _draw(result, options.plot)
+    (_report.print_json if options.json else _report.print_tables)(result, recipe, len(training.X))
+
+
+def predict(options: Namespace) -> None:
+    _check_outputs([options.file, options.model], [options.output])
+    saved = _storage.read(options.model)
+    model = _chosen(saved.result, options)
+    recipe = _recipe_of(model) if saved.table is None else Recipe.from_json(saved.table)
+    table = Table(options, [variable.name for variable in recipe.variables], keep_empty_rows=True)
+    if options.offset:
+        recipe = dataclasses.replace(recipe, offset=table.find(options.offset))
+    elif model.has_offset and not recipe.offset:
+        raise ValueError("The model was fitted with an offset. Name its column with --offset.")
+    X, offset, usable = prepare_new(Cells(table, options.decimal, options.na), recipe, options.missing)
+
+    values = np.asarray(model.predict(X, offset=offset, kind="link" if options.link else "response"))
+    columns = values.reshape(len(X), -1).T.tolist()
+    stem = "link" if options.link else "prediction" if model.classes is None else "probability"
+    outputs = model.classes[-len(columns) :] if model.classes else recipe.targets or range(1, len(columns) + 1)
+    header = [stem] if len(columns) == 1 and stem != "probability" else [f"{stem}_{output}" for output in outputs]
+    if stem == "probability":
+        header.insert(0, "prediction")
+        columns.insert(0, model.predict(X, offset=offset, kind="class").tolist())
+    cells = np.full((len(columns), table.n_rows), "", object)
+    cells[:, usable] = np.array(columns, object)
+    kept = table.find_all(options.keep)
+    _write(_report.as_csv([*kept, *header], [*map(table.text, kept), *cells]), options.output)
+
+
+def demo(options: Namespace) -> None:
+    _check_outputs([], [options.write_data, options.save, options.plot])
+    from sklearn.datasets import load_diabetes
+
+    data = load_diabetes(scaled=False)
+    text = _report.as_csv([*data.feature_names, "progression"], [*data.data.T.tolist(), data.target.tolist()])
+    if options.write_data:
+        _write(text, options.write_data)
+    with tempfile.TemporaryDirectory() as folder:
+        file = pathlib.Path(folder, "diabetes.csv")
+        file.write_text(text)
+        defaults = parser().parse_args(["cv", str(file), "--target", "progression"])
+        fit(Namespace(**{**vars(defaults), **vars(options), "command": "cv"}))
+
+
+COMMANDS: dict[str, Callable[[Namespace], None]] = {"cv": fit, "path": fit, "predict": predict, "demo": demo}
+
+
+def _check_outputs(inputs: list[str], outputs: list[str | None]) -> None:
+    """Fail before the work, and never write over an input or another output."""
+    taken = [pathlib.Path(file) for file in inputs]
+    for file in (pathlib.Path(output) for output in outputs if output):
+        if file.is_dir() or not file.parent.is_dir():
+            raise ValueError(f"Cannot write {file}: {'it is a' if file.is_dir() else 'there is no such'} folder.")
+        for other in taken:
+            if file.samefile(other) if file.exists() and other.exists() else file.resolve() == other.resolve():
+                raise ValueError(f"Writing {file} would replace a file that this command uses. Choose another name.")
+        taken.append(file)
+
+
+def _keywords(options: Namespace, table: Table, training: Training) -> dict[str, Any]:
+    """The library's keywords for the options that were given."""
+    names = (*_ELASTIC_NET, "max_steps", "step", "standardize", "intercept", "folds", "metric", "seed")
+    keywords = {name: getattr(options, name) for name in names if getattr(options, name, None) is not None}
+    keywords |= training.by_row
+    if isinstance(options.l1_ratio, list) and len(options.l1_ratio) == 1:
+        keywords["l1_ratio"] = options.l1_ratio[0]
+    if training.family != "gaussian":
+        keywords["family"] = training.family
+    if free := table.find_all(options.unpenalized):
+        variables = training.recipe.variables
+        for name in set(free) - {variable.name for variable in variables}:
+            raise ValueError(f"--unpenalized names {name!r}, which is not a feature.")
+        keywords["penalty_factor"] = [float(item.name not in free) for item in variables for _ in item.feature_names]
+
+    own = STEP_OPTIONS.get(options.method, ())
+    foreign = [*_ELASTIC_NET, "family", "offset", "penalty_factor"] if own else ["max_steps"]
+    for name in keywords.keys() & {*foreign, *["step"] * ("step" not in own)}:
+        flag = {"penalty_factor": "unpenalized", "family": f"family {training.family}"}.get(name, name)
+        raise ValueError(f"--{flag.replace('_', '-')} does not apply to --method {options.method}.")
+    if "max_steps" in keywords:
+        keywords[own[0]] = keywords.pop("max_steps")
+    return keywords
+
+
+def _in_terms_of_the_file(message: str, table: Table, training: Training) -> str:
+    """A message of the library's, with the file's names and lines in place of arguments and indices."""
+    message = re.sub(r"at row (\d+)", lambda row: f"in {table.place(training.rows[int(row[1])])}", message)
+    names = training.recipe.feature_names
+    message = re.sub(r"^Column (\d+) of X", lambda column: f"Column {names[int(column[1])]!r}", message)
+    return re.sub(r"^y\b", lambda _: f"The target {training.recipe.targets[0]!r}", message)
+
+
+def _named(result: Any, names: tuple[str, ...]) -> Any:
+    if isinstance(result, CrossValidation):
+        parts = {part: _named(getattr(result, part), names) for part in ("path", "fit_min", "fit_1se")}
+        return dataclasses.replace(result, **parts)
+    return dataclasses.replace(result, feature_names=names)
+
+
+def _chosen(result: _storage.Result, options: Namespace) -> Fit:
+    if isinstance(result, CrossValidation) and options.index is None:
+        return result.fit_1se if options.rule == "1se" else result.fit_min
+    if isinstance(result, Fit):
+        if options.rule or options.index is not None:
+            raise ValueError(f"{options.model} holds a single fit, so --rule and --index do not apply.")
+        return result
+    path = result.path if isinstance(result, CrossValidation) else result
+    if options.index is None or not -len(path) <= options.index < len(path):
+        raise ValueError(f"{options.model} holds a path. Choose a model with --index, from 0 to {len(path) - 1}.")
+    return path[options.index]
+
+
+def _recipe_of(model: Fit) -> Recipe:
+    """For a model saved from Python, whose features are all columns of numbers."""
+    if model.feature_names is not None:
+        return Recipe([Variable(tidy(name)) for name in model.feature_names], [], None, None)
+    return Recipe([Variable(f"column{k + 1}") for k in range(len(model.coef))], [], None, len(model.coef))
+
+
+def _ending(file: str) -> str:
+    return pathlib.Path(file).suffix.lower().removeprefix(".")
+
+
+def _draw(result: CrossValidation | Path, file: str) -> None:
+    from matplotlib.figure import Figure
+
+    panels = 2 if isinstance(result, CrossValidation) else 1
+    figure = Figure(figsize=(1.5 + 5 * panels, 4.2), layout="constrained")
+    axes = figure.subplots(1, panels, squeeze=False)[0]
+    if isinstance(result, CrossValidation):
+        jpr.plot.cv_curve(result, ax=axes[0])
+        result = result.path
+    jpr.plot.coefficients(result, ax=axes[-1])
+    with replacing(file) as stream:
+        figure.savefig(stream, format=_ending(file))
+
+
+def _write(text: str, file: str | None) -> None:
+    if file is None:
+        sys.stdout.write(text)
+        return
+    with replacing(file) as stream:
+        stream.write(text.encode())

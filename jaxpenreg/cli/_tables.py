@@ -1,0 +1,160 @@
+"""Find the table in a sheet: its rows, and the names of its columns."""
+
+import difflib
+import re
+import unicodedata
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from jaxpenreg._arrays import Array
+from jaxpenreg.cli._reading import read_sheet
+from jaxpenreg.cli._terminal import listed, note
+
+_ABSENT, _BLANK, _PUNCTUATION, _FILLED = range(4)
+_MOST_TITLE_ROWS = 100
+# What pandas calls an index that had no name.
+_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
+_NUMBER_LIKE = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+
+
+def tidy(text: str) -> str:
+    """`text` without the differences that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "").split())
+
+
+class Table:
+    """The rows of data in a file.
+
+    Attributes:
+        names: The columns that hold data, so not an index or an empty margin.
+        width: The number of all columns.
+    """
+
+    def __init__(self, options: Namespace, expected: Iterable[str], *, keep_empty_rows: bool = False) -> None:
+        """Read `options.file`. A row with one of the `expected` names is the header."""
+        self.file = "standard input" if options.file == "-" else options.file
+        self._sheet = sheet = read_sheet(options.file, options)
+        self.separator = sheet.separator
+        self._numbers: dict[str, Array] = {}
+        self._states = self._each_cell(
+            f"CASE WHEN COLUMNS(*) IS NULL THEN {_ABSENT} WHEN COLUMNS(*) = '' THEN {_BLANK} "
+            f"WHEN regexp_matches(COLUMNS(*), '[^,; \t]') THEN {_FILLED} ELSE {_PUNCTUATION} END::TINYINT"
+        )
+        filled = (self._states == _FILLED).sum(axis=0)
+        self._rows = np.flatnonzero(filled)
+        if sheet.names is None and len(self._rows):
+            header = self._take_header(filled, {tidy(name) for name in expected}, options)
+        else:
+            header = [tidy(name) for name in sheet.names or []]
+        if not len(self._rows):
+            raise ValueError(f"{self.file} has no rows of data.")
+        self.has_header = header is not None
+        if header is None:
+            header = [f"column{k + 1}" for k in range(self._usual_width())]
+            note(f"{self.file} has no header, so its columns are column1 to {header[-1]}.")
+        self._check_widths(header)
+
+        empty = np.setdiff1d(np.arange(self._rows[0], len(filled)), self._rows)
+        if keep_empty_rows:
+            # Among other rows, an empty one is a case whose values are all missing.
+            self._rows, empty = np.arange(self._rows[0], self._rows[-1] + 1), empty[empty > self._rows[-1]]
+        if len(empty):
+            note(f"Skipped {len(empty)} empty rows.")
+        self.n_rows, self.width = len(self._rows), len(header)
+        self._name_columns(header)
+
+    def plain_numbers(self, name: str, mark: str = ".") -> Array | None:
+        """The column, if it has only blanks and bare numbers with this decimal mark. Most do, and DuckDB is fast."""
+        if mark not in self._numbers:
+            cell = "COLUMNS(*)" if mark == "." else "replace(replace(COLUMNS(*), '.', '?'), ',', '.')"
+            self._numbers[mark] = self._each_cell(f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan'::DOUBLE)")
+        values, states = (array[self._positions[name], self._rows] for array in (self._numbers[mark], self._states))
+        known = np.isfinite(values)
+        return values if known.any() and (known | (states <= _BLANK)).all() else None
+
+    def text(self, name: str) -> Array:
+        return self._each_cell(f"coalesce(c{self._positions[name]}, '')")[0, self._rows]
+
+    def place(self, row: int) -> str:
+        """Where a row of the table is, for a message."""
+        lines = self._sheet.lines
+        if lines is None or len(lines) != self._states.shape[1]:
+            return f"{self.file}, row {row + 1}"
+        return f"{self.file}, line {lines[self._rows[row]]}"
+
+    def find(self, wanted: str) -> str:
+        """The column with this name or position."""
+        names, wanted = list(self._positions), tidy(wanted)
+        if wanted in names:
+            return wanted
+        if len(alike := [name for name in names if name.casefold() == wanted.casefold()]) == 1:
+            return alike[0]
+        if re.fullmatch(r"-?[1-9]\d*", wanted) and abs(position := int(wanted)) <= len(names):
+            return names[position - (position > 0)]
+        hint = "".join(f" Did you mean {name!r}?" for name in difflib.get_close_matches(wanted, names, n=1))
+        if len(names) == 1:
+            hint = " If that is several, name what lies between them with --separator."
+        raise ValueError(f"{self.file} has no column {wanted!r}. It has {listed(names)}.{hint}")
+
+    def find_all(self, wanted: Sequence[str]) -> list[str]:
+        """The columns in lists that are separated by commas, unless a comma is part of a name."""
+        parts = (part for item in wanted for part in ([item] if tidy(item) in self._positions else item.split(",")))
+        return list(dict.fromkeys(map(self.find, parts)))
+
+    def _each_cell(self, expression: str) -> Array:
+        """(columns, rows) values of an SQL expression."""
+        return np.array(list(self._sheet.database.execute(f"SELECT {expression} FROM cells").fetchnumpy().values()))
+
+    def _take_header(self, filled: Array, expected: set[str], options: Namespace) -> list[str] | None:
+        """Move `_rows` past any titles and the header, and return that header."""
+        top = self._sheet.database.execute(f"FROM cells LIMIT {self._rows[0] + _MOST_TITLE_ROWS}").fetchall()
+        rows = {row: [tidy(cell) for cell in top[row] if cell is not None] for row in self._rows[self._rows < len(top)]}
+        expected = {name for name in expected if name and not _NUMBER_LIKE.fullmatch(name)}
+        named = [row for row, cells in rows.items() if expected.intersection(cells)]
+        titles = (row for row, cells in rows.items() if filled[row] > 1 or any(map(_NUMBER_LIKE.fullmatch, cells)))
+        first = max(named, key=filled.__getitem__) if named else next(titles, self._rows[0])
+        above = self._rows[self._rows < first]
+        if (filled[above] >= filled[first]).any() and filled[first] > 1:
+            first, above = self._rows[0], above[:0]
+        self._rows = self._rows[len(above) :]
+
+        if len(above):
+            note(f"Skipped {len(above)} title row{'s' * (len(above) > 1)} above the table.")
+        has_header = (bool(named) or self._sheet.has_header) if options.header is None else options.header
+        if has_header and not named and options.header is None and any(map(_NUMBER_LIKE.fullmatch, rows[first])):
+            raise ValueError(f"{self.place(0)} could be names or data. Add --header or --no-header.")
+        self._rows = self._rows[has_header:]
+        return rows[first] if has_header else None
+
+    def _usual_width(self) -> int:
+        return int(np.bincount((self._states[:, self._rows] != _ABSENT).sum(axis=0)).argmax())
+
+    def _check_widths(self, header: list[str]) -> None:
+        states = self._states[:, self._rows]
+        counts, needed = (states != _ABSENT).sum(axis=0), max(k + 1 if name else 0 for k, name in enumerate(header))
+        long = (states[len(header) :] == _FILLED).any(axis=0)
+        for row in np.flatnonzero((counts < needed) | long).tolist():
+            advice = (
+                "Name every column, row names too, and put quotes round a cell that holds the separator."
+                if long[row]
+                else "Complete or delete the row: a file holds one table, with no notes between or below its rows."
+            )
+            raise ValueError(
+                f"{self.place(row)} has {counts[row]} cell{'s' * int(counts[row] > 1)} between {self.separator!r}, "
+                f"but the table has {len(header)} columns. {advice}"
+            )
+
+    def _name_columns(self, header: list[str]) -> None:
+        used = [k for k, name in enumerate(header) if name or (self._states[k, self._rows] == _FILLED).any()]
+        names = [header[k] or f"column{k + 1}" for k in used]
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"{self.file} has more than one column named {listed(repeated)}. Rename them.")
+        self._positions = dict(zip(names, used, strict=True))
+        self.names = [
+            name for name, k in self._positions.items() if any(header[: k + 1]) and not _INDEX.fullmatch(name)
+        ]
+        if len(self.names) < len(names):
+            note("The unnamed column of row labels is not a feature.")
