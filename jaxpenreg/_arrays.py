@@ -1,5 +1,6 @@
 """Helpers for code that runs on NumPy and JAX arrays alike."""
 
+import math
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -52,6 +53,14 @@ def add_at(total: Array, rows: Array, values: Array) -> Array:
     return total
 
 
+def set_at(array: Array, index: Any, values: Array) -> Array:
+    """`array` with `values` at `index`. A NumPy array is changed in place."""
+    if namespace(array) is jnp:
+        return array.at[index].set(values)
+    array[index] = values
+    return array
+
+
 def set_columns(values: Array, columns: Array, n_columns: int) -> Array:
     """A matrix of zeros with `values` in its distinct `columns`. Values for column `n_columns` are dropped."""
     xp = namespace(values)
@@ -62,7 +71,15 @@ def set_columns(values: Array, columns: Array, n_columns: int) -> Array:
     return np.concatenate([np.zeros((len(values), 1)), values], axis=1).take(places[:-1], axis=1)
 
 
-def bucket(size: int, least: int) -> int:
-    """Round up to a multiple of `least`, four sizes per doubling, so that shapes seldom differ."""
-    step = max(least, 1 << max(size.bit_length() - 3, 0))
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> Array:
+    """NumPy zeros at a multiple of 64 bytes, which JAX can use without copying them."""
+    size = math.prod(shape)
+    space = np.zeros(size + 64, dtype)
+    start = -space.__array_interface__["data"][0] % 64 // space.itemsize
+    return space[start : start + size].reshape(shape)
+
+
+def bucket(size: int, least: int, *, fine: bool = False) -> int:
+    """Round up to a multiple of `least`, four sizes per doubling (eight if `fine`), so that shapes seldom differ."""
+    step = max(least, 1 << max(size.bit_length() - 3 - fine, 0))
     return max(-(-size // step), 1) * step

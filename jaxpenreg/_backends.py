@@ -6,7 +6,6 @@ and transforms, with everything in one traced program.
 """
 
 import contextlib
-import math
 import operator
 import threading
 from collections.abc import Callable, Hashable
@@ -17,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpenreg._arrays import Array, bucket
+from jaxpenreg._arrays import Array, aligned_zeros, bucket
+from jaxpenreg._memory import MEMORY
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.batch import in_batches, solve_lanes
 from jaxpenreg._solver.lane import Limits, Solution
@@ -45,7 +45,16 @@ class Backend(Protocol):
     def map_lanes(self, kernel: Callable[[Any, Any], Output], lanes: Any, setting: Hashable, n_columns: int) -> Output:
         """Compile `kernel(lane, setting)` and run it on stacked lanes. A lane of zeros must be harmless."""
 
-    def capacity(self, size: int) -> int:
+    def each(self, function: Callable[[Array], Any], lanes: range, size: int) -> Any:
+        """Run lanes that hold about `size` numbers each. The host lists their outputs, and a device stacks them."""
+
+    def call(self, kernel: Callable[[Any, Any], Output], lane: Any, setting: Hashable) -> Output:
+        """Compile `kernel(lane, setting)` and run it."""
+
+    def advance(self, lanes: float) -> None:
+        """Note that this many more lanes are done."""
+
+    def capacity(self, size: int, *, fine: bool = False) -> int:
         """The size to pad `size` to."""
 
     def padded(self, array: Array, shape: tuple[int, ...]) -> Array:
@@ -71,7 +80,17 @@ class Device:
     def map_lanes(self, kernel: Callable[[Any, Any], Output], lanes: Any, setting: Hashable, n_columns: int) -> Output:
         return _run_lanes(lanes, kernel, setting, self._batch_width(n_columns))
 
-    def capacity(self, size: int) -> int:
+    def each(self, function: Callable[[Array], Any], lanes: range, size: int) -> Any:
+        width = self._width or (1 if jax.default_backend() == "cpu" else max(2**28 // size, 1))
+        return in_batches(function, min(width, len(lanes)), jnp.array(lanes))
+
+    def call(self, kernel: Callable[[Any, Any], Output], lane: Any, setting: Hashable) -> Output:
+        return kernel(lane, setting)
+
+    def advance(self, lanes: float) -> None:
+        pass
+
+    def capacity(self, size: int, *, fine: bool = False) -> int:
         return size
 
     def padded(self, array: Array, shape: tuple[int, ...]) -> Array:
@@ -85,15 +104,20 @@ class Device:
 class Host(contextlib.ExitStack):
     """A context: from its first use of threads to its end, BLAS is held at one thread."""
 
-    def __init__(self, width: int | None) -> None:
+    def __init__(self, width: int | None, on_advance: Callable[[float], None] = lambda lanes: None) -> None:
         super().__init__()
-        self._width = width or 1
+        self._width, self._on_advance = width or 1, on_advance
 
     def map(self, function: Callable[..., Output], *stacked: Any, cost: int) -> Output:
         return self._in_pieces(function, stacked, max(_SMALL_WORK // cost, 1))
 
     def map_problems(self, function: Callable[[Array], Output], stacked: Array, shape: tuple[int, int]) -> Output:
-        return self._in_pieces(function, (stacked,), len(stacked) if shape[1] <= _SMALL_WIDTH else self._slots(*shape))
+        def counted(piece: Array) -> Output:
+            output = function(piece)
+            self.advance(len(piece) * shape[0])
+            return output
+
+        return self._in_pieces(counted, (stacked,), len(stacked) if shape[1] <= _SMALL_WIDTH else self._slots(*shape))
 
     def solve(self, problems: Quadratic, penalties: ElasticNet, lambdas: Array, limits: Limits) -> Solution:
         count, n_ratios, n_columns = penalties.l1.shape
@@ -119,15 +143,29 @@ class Host(contextlib.ExitStack):
         outputs = _call_compiled(_run_lanes, pieces, kernel, setting, self._width)
         return jax.tree.map(lambda array: array[:count], outputs)
 
-    def capacity(self, size: int) -> int:
-        return bucket(size, 16)
+    def each(self, function: Callable[[Array], Any], lanes: range, size: int) -> list[Any]:
+        outputs: list[Any] = [None] * len(lanes)
+
+        def task(index: int) -> None:
+            with np.errstate(all="ignore"):
+                outputs[index] = function(lanes[index])
+
+        if len(lanes) > 1:
+            self.enter_context(serial_blas())
+        run_tasks(task, len(lanes), most_threads=max(MEMORY // 2 // (8 * size + 1), 1))
+        return outputs
+
+    def call(self, kernel: Callable[[Any, Any], Output], lane: Any, setting: Hashable) -> Output:
+        return _call_compiled(kernel, [(lane,)], setting)
+
+    def advance(self, lanes: float) -> None:
+        self._on_advance(lanes)
+
+    def capacity(self, size: int, *, fine: bool = False) -> int:
+        return bucket(size, 16, fine=fine)
 
     def padded(self, array: Array, shape: tuple[int, ...]) -> Array:
-        # At a multiple of 64 bytes, JAX can use it without copying it again.
-        size = math.prod(shape)
-        space = np.zeros(size + 64, array.dtype)
-        start = -space.__array_interface__["data"][0] % 64 // array.itemsize
-        padded = space[start : start + size].reshape(shape)
+        padded = aligned_zeros(shape, array.dtype)
         padded[tuple(map(slice, array.shape))] = array
         return padded
 

@@ -7,13 +7,14 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxpenreg._arrays import Array, add_at, is_traced, namespace
+from jaxpenreg._arrays import Array, is_traced, namespace
 from jaxpenreg._backends import Backend
 from jaxpenreg._checks import Checks, as_flag, as_floats
-from jaxpenreg._design.tiles import ALL_ROWS, Data, Layout
+from jaxpenreg._design.tiles import ALL_ROWS, Layout
 from jaxpenreg._dispatch import run
 from jaxpenreg._fitting import layout_moments, trimmed
 from jaxpenreg._folds import Folds, make_splits
+from jaxpenreg._glm import RowFitter
 from jaxpenreg._inputs import (
     STAGEWISE_STEP,
     STAGEWISE_STEPS,
@@ -25,10 +26,11 @@ from jaxpenreg._inputs import (
     read_job,
     read_steps,
 )
+from jaxpenreg._metrics import HIGHER_IS_BETTER, Metric, metric_name, read_metric
 from jaxpenreg._options import DEFAULTS, DesignOptions, PathOptions, shared_keywords
 from jaxpenreg._path import start_fitter
 from jaxpenreg._results import CrossValidation
-from jaxpenreg._scores import METRICS, choose, score_layout, summarise
+from jaxpenreg._scores import choose, score_layout, summarise
 
 
 @shared_keywords
@@ -38,7 +40,7 @@ def cross_validate(
     *,
     folds: Folds = 10,
     groups: ArrayLike | None = None,
-    metric: str | None = None,
+    metric: Metric | None = None,
     seed: int = 0,
     keep_predictions: bool = False,
     l1_ratio: ArrayLike = 1.0,
@@ -63,10 +65,11 @@ def cross_validate(
     Args:
         X: (n, p) features.
         y: (n,) response.
-        folds: A count of shuffled folds, (n,) fold ids, an iterable of (train, test) row indices, or a scikit-learn
-            splitter.
+        folds: A count of shuffled folds (stratified, for classes), (n,) fold ids, an iterable of (train, test) row
+            indices, or a scikit-learn splitter.
         groups: (n,) labels of rows that must stay in one fold, when `folds` is a count or a splitter.
-        metric: "deviance" (the default, which for Gaussian is the mean squared error), "mse" or "mae".
+        metric: "deviance" (the default; for Gaussian, the mean squared error), "mse", "mae", "misclassification", "auc"
+            or "c_index", where it applies. Or a loss `metric(y, prediction, weights)` of one model on one fold.
         seed: Shuffles the rows when `folds` is a count.
         keep_predictions: Also return every row's out-of-fold predictions.
         l1_ratio: One mix from 0 (ridge) to 1 (lasso), or a sequence of them to choose among.
@@ -76,14 +79,12 @@ def cross_validate(
         step, n_steps: As in `stagewise_path`, with the same defaults.
         max_features: As in `stepwise_path`.
     """
-    metric = "deviance" if metric is None else metric
-    if not isinstance(metric, str) or metric not in METRICS:
-        raise ValueError(f"metric must be one of {', '.join(map(repr, METRICS))}, but is {metric!r}.")
     keep = as_flag("keep_predictions", keep_predictions)
     checks, l1_ratios = Checks(), as_floats("l1_ratio", l1_ratio)
     own = {"max_steps": max_steps, "step": step, "n_steps": n_steps, "max_features": max_features}
     job = read_job(X, y, _read_plan(method, l1_ratios, own, options, checks), options, checks)
-    splits = make_splits(folds, groups, seed, job.data)
+    splits = make_splits(folds, groups, seed, job.data, job.task)
+    metric = read_metric(metric, job.task.family)
     return _trimmed(run(_program, job, [ALL_ROWS, *splits], metric, keep, l1_ratios.shape))
 
 
@@ -99,7 +100,7 @@ def _read_plan(
     unused = [name for name in given if name not in STEP_OPTIONS.get(method, ())]
     if method in STEP_OPTIONS:
         unused += ["l1_ratio"] if is_traced(l1_ratios) or l1_ratios.ndim or l1_ratios != 1 else []
-        for name in sorted(DEFAULTS.keys() - {*DesignOptions.__annotations__, "schedule"}):
+        for name in sorted(DEFAULTS.keys() - {*DesignOptions.__annotations__, "schedule", "progress"}):
             if type(options[name]) is not type(DEFAULTS[name]) or options[name] != DEFAULTS[name]:
                 unused.append(name)
     if unused:
@@ -118,29 +119,34 @@ def _trimmed(cv: CrossValidation) -> CrossValidation:
 
 
 def _program(
-    backend: Backend, job: Job, layouts: Iterable[Layout], metric: str, keep: bool, ratio_shape: tuple[int, ...]
+    backend: Backend, job: Job, layouts: Iterable[Layout], metric: Metric, keep: bool, ratio_shape: tuple[int, ...]
 ) -> tuple[CrossValidation, Array]:
     """The first split of the first layout has all the rows, and is not scored."""
-    data, xp = job.data, namespace(job.data.X)
-    weights, losses, converged = [], [], True
+    xp, weights, losses, converged = namespace(job.data.y), [], [], True
+    sums = counts = 0
     for index, layout in enumerate(layouts):
-        moments = layout_moments(backend, job, layout)
+        moments, skip = layout_moments(backend, job, layout), int(index == 0)
         if index == 0:
             fitter = start_fitter(backend, job, layout, moments)
-            out_of_fold = _OutOfFold(data, len(fitter.l1_ratios) * fitter.size) if keep else None
             if len(layout.train) == 1:
                 continue
-        fitted = fitter.fit(layout, moments, skip=int(index == 0))
-        held_out = score_layout(backend, data, layout, moments, fitted, metric, keep)
+        if isinstance(fitter, RowFitter):
+            held_out = fitter.score(layout, skip, metric, keep)
+        else:
+            held_out = score_layout(backend, job.data, layout, moments, fitter.fit(layout, moments, skip), metric, keep)
         weights.append(held_out.weight)
         losses.append(held_out.loss)
-        converged &= fitted.converged.all()
-        if out_of_fold:
-            out_of_fold.add(layout, held_out.residuals)
+        converged &= held_out.converged
+        if held_out.predicted:
+            sums, counts = sums + held_out.predicted[0], counts + held_out.predicted[1]
 
-    fold_scores, mean, se = summarise(xp.concatenate(weights), xp.concatenate(losses))
+    weight = xp.concatenate(weights)
+    if xp is np and metric in HIGHER_IS_BETTER and not weight.any():
+        raise ValueError(f"No fold holds out a pair of rows that {metric!r} can compare. Use fewer folds.")
+    fold_scores, mean, se = summarise(weight, xp.concatenate(losses))
+    predictions = (xp.transpose(sums) / xp.where(counts > 0, counts, np.nan)).T if keep else None
     simplicity = -xp.arange(fitter.size)[None] if fitter.lambdas is None else fitter.lambdas
-    curves = mean.reshape(-1, fitter.size), se.reshape(-1, fitter.size)
+    curves = (-mean if metric in HIGHER_IS_BETTER else mean).reshape(-1, fitter.size), se.reshape(-1, fitter.size)
     ratio, index_min, index_1se = choose(*curves, simplicity, fitter.l1_ratios)
     path, shape = fitter.path(ratio), (*ratio_shape, fitter.size)
     # Padding repeats the last model, and rounding must not let a repeat win.
@@ -157,28 +163,7 @@ def _program(
         path=path,
         fit_min=path[index_min],
         fit_1se=path[index_1se],
-        predictions=out_of_fold.predictions().reshape(-1, *shape) if out_of_fold else None,
-        metric=metric,
+        predictions=None if predictions is None else predictions.reshape(-1, *shape, *job.task.outputs),
+        metric=metric_name(metric),
     )
     return result, fitter.units.spread[0]
-
-
-class _OutOfFold:
-    """Each row's mean held-out prediction under M models."""
-
-    def __init__(self, data: Data, n_models: int) -> None:
-        xp = namespace(data.X)
-        self._y = data.y
-        self._residuals = xp.zeros((len(data.y), n_models), data.y.dtype)
-        self._counts = xp.zeros((len(data.y), 1), data.y.dtype)
-
-    def add(self, layout: Layout, residuals: Array) -> None:
-        xp = namespace(residuals)
-        rows, sizes = (array[: len(residuals)] for array in layout.tiles)
-        real = (xp.arange(rows.shape[1]) < sizes[:, None])[..., None]
-        residuals *= real
-        self._residuals = add_at(self._residuals, rows, residuals)
-        self._counts = add_at(self._counts, rows, real.astype(residuals.dtype))
-
-    def predictions(self) -> Array:
-        return self._y[:, None] - self._residuals / namespace(self._y).where(self._counts > 0, self._counts, np.nan)

@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpenreg._arrays import Array, float_type, is_traced
+from jaxpenreg._arrays import Array, float_type, is_sparse, is_traced
 from jaxpenreg._backends import Backend, Device, Host
 from jaxpenreg._checks import Checks
+from jaxpenreg._design.blocks import Entries
 from jaxpenreg._design.tiles import Data, Layout, Split, lay_out
 from jaxpenreg._inputs import Grid, Job, Steps
+from jaxpenreg._progress import progress_bar
 
 
 class ConvergenceWarning(UserWarning):
@@ -48,11 +50,13 @@ def run(program: Program[Result], job: Job, splits: Sequence[Split], *settings: 
     X = job.data.X
     if is_traced(job):
         Checks().finite("X", X)
-        return _on_device(program, job, splits, float_type(X), settings)[0]
+        return _on_device(program, job, splits, float_type(X.data if is_sparse(X) else X), settings)[0]
 
-    if jax.default_backend() == "cpu":
-        job = job._replace(data=job.data._replace(X=np.asarray(X)))
-        with Host(job.effort.width) as host, np.errstate(all="ignore"):
+    if jax.default_backend() == "cpu" or is_sparse(X):
+        job = job._replace(data=job.data._replace(X=X if is_sparse(X) else np.asarray(X)))
+        n_lanes = len(splits) * (len(job.plan.l1_ratios) if isinstance(job.plan, Grid) else 1)
+        bar = progress_bar(n_lanes, job.effort.progress)
+        with bar as advance, Host(job.effort.width, advance) as host, np.errstate(all="ignore"):
             layouts = lay_out(splits, X.shape, at_once=False, grams=job.uses_grams)
             result, spread = program(host, job, layouts, *settings)
     else:
@@ -69,19 +73,23 @@ def run(program: Program[Result], job: Job, splits: Sequence[Split], *settings: 
 def _on_device(
     program: Program[Result], job: Job, splits: Sequence[Split], dtype: Any, settings: tuple[Hashable, ...]
 ) -> tuple[Result, Array]:
-    def cast(array: Array) -> Array:
-        return jnp.asarray(array, dtype)
-
-    data, model, plan = jax.tree.map(cast, (job.data, job.model, job.plan))
-    layouts = list(lay_out(splits, data.X.shape, at_once=True, grams=job.uses_grams))
-    return _traced(program, job._replace(data=data, model=model, plan=plan), layouts, settings)
+    X, y, weights, offset = job.data
+    cast = functools.partial(jnp.asarray, dtype=dtype)
+    X = Entries.of(X, cast) if is_sparse(X) else cast(X)
+    y, weights, offset, model, plan = jax.tree.map(cast, (y, weights, offset, job.model, job.plan))
+    job = job._replace(data=Data(X, y, weights, offset), model=model, plan=plan)
+    return _traced(
+        program, job, list(lay_out(splits, (len(y), X.shape[1]), at_once=True, grams=job.uses_grams)), settings
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
 def _traced(program: Program[Result], job: Job, layouts: Iterable[Layout], settings: tuple[Hashable, ...]) -> Any:
     backend: Backend = Device(job.effort.width)
     # Squares that underflow would make a column look constant. Those that overflow show by themselves.
-    peaks = jnp.append(abs(job.data.X).max(axis=0), abs(job.data.y).max())
+    X = job.data.X
+    peaks = X.peaks() if isinstance(X, Entries) else abs(X).max(axis=0)
+    peaks = jnp.append(peaks, abs(job.data.y).max())
     least = _SMALLEST if peaks.dtype == np.float64 else _SMALLEST_FLOAT32
     job = job._replace(valid=job.valid & ((peaks == 0) | (peaks >= least)).all())
     # Accelerators otherwise multiply float32 with only ten bits of mantissa.
@@ -94,11 +102,15 @@ def _check_range(data: Data, spread: Array) -> None:
     suspects = np.flatnonzero(~((spread > _SMALLEST) & (spread < _LARGEST)))
     if not np.isfinite(spread).all():
         Checks().finite("X", data.X)
-    for column in suspects:
-        name, values = ("y", data.y) if column == data.X.shape[1] else (f"Column {column} of X", data.X[:, column])
-        largest = np.abs(np.asarray(values, float)).max()
-        if largest > _LARGEST or 0 < largest < _SMALLEST:
-            raise ValueError(f"{name} reaches {largest:.3g}, and must peak between 1e-140 and 1e140. Rescale it.")
+    if not len(suspects):
+        return
+    columns = suspects[suspects < data.X.shape[1]]
+    part = data.X[:, columns] if is_sparse(data.X) else np.asarray(data.X)[:, columns].astype(float)
+    peaks: Array = abs(part).max(axis=0)
+    peaks = np.append(peaks.toarray() if is_sparse(peaks) else peaks, abs(data.y).max())[: len(suspects)]
+    for place in np.flatnonzero((peaks > _LARGEST) | ((peaks > 0) & (peaks < _SMALLEST))):
+        name = f"Column {columns[place]} of X" if place < len(columns) else "y"
+        raise ValueError(f"{name} reaches {peaks[place]:.3g}, and must peak between 1e-140 and 1e140. Rescale it.")
 
 
 def _result_type(X: Array) -> np.dtype:

@@ -12,13 +12,12 @@ from jaxpenreg._backends import Backend
 from jaxpenreg._design.moments import Moments, merge
 from jaxpenreg._design.scaling import Units, restore, scale_moments
 from jaxpenreg._design.tiles import Layout
-from jaxpenreg._fitting import Fitted, default_tol, make_path, resolvable, spoiler
+from jaxpenreg._fitting import Fitted, make_path, read_limits, resolvable, spoiler
 from jaxpenreg._grid import choose_lambdas
 from jaxpenreg._inputs import Grid, Job
 from jaxpenreg._penalties import ElasticNet, is_free
 from jaxpenreg._results import Path
 from jaxpenreg._solver.derivative import Arguments, Equation, Support, binding_bounds, differentiable, moving_like
-from jaxpenreg._solver.lane import Limits
 from jaxpenreg._solver.problem import Quadratic
 from jaxpenreg._solver.rows import Rows, combine, get
 
@@ -40,9 +39,7 @@ class ElasticNetFitter:
         assert isinstance(job.plan, Grid)
         self._backend, self._job, self._grid = backend, job, job.plan
         self._problem, self.units = scale_moments(merge(moments, layout.train[:1]), job.model)
-        xp, dtype = namespace(self.units.unit), self.units.unit.dtype
-        tol = default_tol(dtype) if job.effort.tol is None else job.effort.tol
-        self._limits = Limits(xp.asarray(tol, dtype), xp.asarray(job.effort.max_iter, np.int32))
+        self._limits = read_limits(job, self.units.unit)
         self.l1_ratios, self.size = self._grid.l1_ratios, self._grid.size
         self.lambdas: Array = choose_lambdas(backend, job, self._grid, self._problem, self.units, self._limits)
         self._full: _Models | None = None

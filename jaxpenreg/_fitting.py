@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxpenreg._arrays import Array, is_traced, namespace
+from jaxpenreg._arrays import Array, is_traced, namespace, set_at
 from jaxpenreg._backends import Backend
 from jaxpenreg._design.moments import Moments, tile_moments
 from jaxpenreg._design.scaling import Units
@@ -13,6 +13,8 @@ from jaxpenreg._design.tiles import Layout, read_tiles
 from jaxpenreg._families import FAMILIES
 from jaxpenreg._inputs import Job
 from jaxpenreg._results import Path
+from jaxpenreg._solver.certificate import default_tol
+from jaxpenreg._solver.lane import Limits
 
 
 class Fitted(NamedTuple):
@@ -48,8 +50,9 @@ def layout_moments(backend: Backend, job: Job, layout: Layout) -> Moments | None
     return backend.map(lambda tiles: tile_moments(*read_tiles(job.data, tiles)), layout.tiles, cost=cost)
 
 
-def default_tol(dtype: np.dtype) -> float:
-    return 1e-7 if dtype == np.float64 else 1e-5
+def read_limits(job: Job, like: Array) -> Limits:
+    xp, tol = namespace(like), default_tol(like.dtype) if job.effort.tol is None else job.effort.tol
+    return Limits(xp.asarray(tol, like.dtype), xp.asarray(job.effort.max_iter, np.int32))
 
 
 def resolvable(square_norm: Array, tol: Array) -> Array:
@@ -63,14 +66,22 @@ def spoiler(valid: Array, dtype: np.dtype) -> Array:
     return namespace(valid).where(valid, 0, np.nan).astype(dtype)
 
 
-def make_path(job: Job, units: Units, coef: Array, earliness: Array, **fields: Any) -> Path:
-    """Complete a path from its (L, p) or (L, p, K) coefficients. Rows of greater `earliness` enter first."""
+def make_path(
+    job: Job, units: Units, coef: Array, earliness: Array, columns: Array | None = None, **fields: Any
+) -> Path:
+    """Complete a path from its (L, p) or (L, p, K) coefficients, which on the host may be those of just `columns`.
+
+    Rows of greater `earliness` come first in the order of entry.
+    """
     xp, spread, task = namespace(coef), units.spread[0, :-1], job.task
+    places = xp.arange(len(spread)) if columns is None else columns
     sizes = abs(coef).max(axis=2) if task.outputs else abs(coef)
     active = sizes > 0
     rows = xp.argsort(-earliness, stable=True)
     entry = rows[xp.argmax(active[rows], axis=0)], xp.arange(coef.shape[1])
-    order = xp.lexsort((-sizes[entry] * spread, -earliness[entry[0]], ~active[entry]))
+    order = xp.lexsort((-sizes[entry] * spread[places], -earliness[entry[0]], ~active[entry]))
+    if columns is not None:
+        coef = set_at(np.zeros((len(coef), len(spread), *task.outputs)), (slice(None), columns), coef)
     return Path(
         coef=coef,
         has_offset=job.data.offset is not None,
@@ -78,7 +89,7 @@ def make_path(job: Job, units: Units, coef: Array, earliness: Array, **fields: A
         classes=task.classes,
         feature_names=task.feature_names,
         n_nonzero=active.sum(axis=1),
-        entry_order=xp.where(active[entry][order], order, -1),
+        entry_order=xp.where(active[entry][order], places[order], -1),
         scale=spread if job.model.standardize else xp.ones_like(spread),
         model=job.model,
         **fields,

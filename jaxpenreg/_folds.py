@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from jaxpenreg._arrays import Array, is_traced
 from jaxpenreg._checks import as_labels
 from jaxpenreg._design.tiles import Data, Split
+from jaxpenreg._inputs import Task
 
 
 class Splitter(Protocol):
@@ -23,18 +24,21 @@ class Splitter(Protocol):
 Folds: TypeAlias = int | ArrayLike | Iterable[tuple[ArrayLike, ArrayLike]] | Splitter
 
 
-def make_splits(folds: Any, groups: Any, seed: int | None, data: Data) -> list[Split]:
+def make_splits(folds: Any, groups: Any, seed: int | None, data: Data, task: Task) -> list[Split]:
     for name, value in (("folds", folds), ("groups", groups), ("seed", seed)):
         if isinstance(value, jax.core.Tracer):
             raise TypeError(f"{name} must be concrete. Close over it, or mark it static in `jax.jit`.")
-    n_rows = len(data.X)
+    n_rows, weights = data.X.shape[0], None if is_traced(data.weights) else data.weights
+    shares = None if is_traced(data.y) else task.family.class_shares(data.y)
+    labels = None if shares is None else shares.argmax(axis=1)
     if isinstance(folds, numbers.Integral) or getattr(folds, "shape", None) == ():
-        splits = _from_ids(_random_ids(folds, groups, seed, n_rows))
+        splits = _from_ids(_random_ids(folds, groups, seed, n_rows, labels, weights))
     elif isinstance(folds, str | bytes | type) or not (hasattr(folds, "split") or isinstance(folds, Iterable)):
         raise ValueError(f"folds must be a count, fold ids, (train, test) pairs or a splitter, but is {folds!r}.")
     elif hasattr(folds, "split"):
         X = np.zeros((n_rows, 1)) if is_traced(data.X) else data.X
-        splits = _from_pairs(folds.split(X, None if is_traced(data.y) else data.y, groups), n_rows)
+        y = labels if task.classes or is_traced(data.y) else data.y
+        splits = _from_pairs(folds.split(X, y, groups), n_rows)
     elif groups is not None:
         raise ValueError("groups applies only when folds is a count or a splitter.")
     else:
@@ -42,11 +46,15 @@ def make_splits(folds: Any, groups: Any, seed: int | None, data: Data) -> list[S
         first = items[0] if len(items) else ()
         paired = isinstance(first, list | tuple) or getattr(first, "shape", ()) not in ((), (1,))
         splits = _from_pairs(items, n_rows) if paired else _from_ids(as_labels("folds", items, n_rows)[1])
-    _check_weights(splits, None if is_traced(data.weights) else data.weights, n_rows)
+    _check_weights(splits, weights, n_rows)
+    if shares is not None and task.classes:
+        _check_classes(splits, (shares if weights is None else shares * weights[:, None]) > 0, task.classes)
     return splits
 
 
-def _random_ids(count: Any, groups: Any, seed: int | None, n_rows: int) -> Array:
+def _random_ids(
+    count: Any, groups: Any, seed: int | None, n_rows: int, labels: Array | None, weights: Array | None
+) -> Array:
     codes = None if groups is None else as_labels("groups", groups, n_rows)[1]
     n_units, units = (n_rows, "rows") if codes is None else (codes.max() + 1, "groups")
     if np.asarray(count).dtype.kind not in "iu" or not 2 <= count <= n_units:
@@ -55,6 +63,10 @@ def _random_ids(count: Any, groups: Any, seed: int | None, n_rows: int) -> Array
         shuffled = np.random.default_rng(seed).permutation(n_units)
     except (TypeError, ValueError) as error:
         raise ValueError(f"seed must be a whole number, at least 0, but is {seed!r}.") from error
+    if codes is None and labels is not None:
+        # Dealt out in turn, class by class, with the rows of zero weight last.
+        keys = [shuffled, labels] if weights is None else [shuffled, labels, weights == 0]
+        shuffled[np.lexsort(keys)] = np.arange(n_rows)
     if codes is None:
         return shuffled % int(count)
 
@@ -109,3 +121,14 @@ def _check_weights(splits: list[Split], weights: Array | None, n_rows: int) -> N
     for fold, (split, tested) in enumerate(zip(splits, held_out, strict=True)):
         if not (total - tested if split.train is None else count(split.train)):
             raise ValueError(f"folds leaves fold {fold} no training row of positive weight.")
+
+
+def _check_classes(splits: list[Split], members: Array, classes: tuple[Any, ...]) -> None:
+    sizes = members.sum(axis=0)
+    for fold, (train, test) in enumerate(splits):
+        left = sizes - members[test].sum(axis=0) if train is None else members[train].sum(axis=0)
+        for lost in np.flatnonzero(left == 0):
+            raise ValueError(
+                f"folds leaves fold {fold} no training row of class {classes[lost]!r}, which has {sizes[lost]} in all. "
+                "Each class needs rows in at least two folds: merge or drop it, or change the folds."
+            )

@@ -7,15 +7,29 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxpenreg._arrays import Array, is_traced, namespace
-from jaxpenreg._checks import Checks, as_column, as_count, as_flag, as_floats, as_matrix, as_scalar
+from jaxpenreg._arrays import Array, is_sparse, is_traced, namespace
+from jaxpenreg._checks import (
+    Checks,
+    as_column,
+    as_count,
+    as_flag,
+    as_floats,
+    as_labels,
+    as_matrix,
+    as_offset,
+    as_scalar,
+)
+from jaxpenreg._design.blocks import Entries
 from jaxpenreg._design.scaling import Model
 from jaxpenreg._design.tiles import Data
 from jaxpenreg._families import Family, find_family
+from jaxpenreg._families.cox import Cox
 from jaxpenreg._frames import read_frame
+from jaxpenreg._memory import MEMORY, require_memory
+from jaxpenreg._threads import CORES
 
-# A Gram of this width takes 0.5 GB, and each fold in flight needs about four such arrays.
-MAX_COLUMNS = 8192
+# Beyond this many sparse columns, products with them cost less than their Gram.
+_WIDEST_SPARSE_GRAM = 4096
 MAX_STEPS = 1_000_000
 
 # Each greedy method's own options, with its limit on the steps first.
@@ -48,6 +62,7 @@ class Effort:
     tol: Array | None
     max_iter: Array
     width: int | None = field(metadata={"static": True})
+    progress: bool = field(default=False, metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -84,47 +99,91 @@ class Job(NamedTuple):
 
     @property
     def uses_grams(self) -> bool:
-        return isinstance(self.plan, Grid) or self.data.X.shape[0] >= self.data.X.shape[1]
+        """Whether the fit works from the Gram of all the columns, and not from the rows."""
+        X, task = self.data.X, self.task
+        n_rows, n_columns = X.shape
+        if isinstance(self.plan, Steps):
+            return n_rows >= n_columns
+        if task.family.name != "gaussian" or task.outputs or isinstance(X, Entries):
+            return False
+        widest = min(n_rows, _WIDEST_SPARSE_GRAM) if is_sparse(X) else max(2 * n_rows, 256)
+        return n_columns <= widest and 8 * (4 + 5 * CORES) * n_columns**2 <= MEMORY * 0.6
 
 
 def read_job(X: Any, y: Any, plan: Grid | Steps, options: Mapping[str, Any], checks: Checks) -> Job:
-    if options["family"] != "gaussian":
-        raise ValueError(f"family must be 'gaussian', but is {options['family']!r}.")
-    X, names = read_frame(X)
-    data = read_data(X, y, options["weights"], options["offset"], checks)
+    family, (X, names), by_steps = _read_family(options), read_frame(X), isinstance(plan, Steps)
+    X = _read_features(X, sparse=not by_steps)
+    n_rows, n_columns = X.shape
+    y, classes = family.read(as_column("y", y, n_rows) if by_steps else y, n_rows, checks)
+    task = Task(family, family.outputs(y), as_flag("grouped", options["grouped"]), classes, names)
+    if options["strata"] is not None:
+        y = namespace(y).column_stack([y, as_labels("strata", options["strata"], n_rows)[1].astype(y.dtype)])
     if isinstance(plan, Grid):
-        check_width(data.X.shape[1])
-    model = _read_model(data.X.shape[1], options, checks)
-    task = Task(find_family(options["family"]), (), False, None, names)
+        require_memory(
+            (2 * plan.size + 100) * n_columns * max((1, *task.outputs)),
+            f"{plan.size} models of {n_columns:,} columns",
+            "Use fewer lambdas, or drop columns first.",
+        )
+    data = Data(
+        X,
+        y,
+        _read_weights(options["weights"], n_rows, checks),
+        _read_offset(options["offset"], n_rows, task.outputs, checks),
+    )
+    model = _read_model(n_columns, options, checks)
+    if task.grouped and not task.outputs:
+        raise ValueError("grouped applies only to the multinomial family, or to a Gaussian y with several columns.")
+    if task.grouped and model.bounded:
+        raise ValueError("lower and upper cannot be used with grouped=True.")
+    if classes and not is_traced((y, data.weights)):
+        totals = (np.ones(n_rows) if data.weights is None else data.weights) @ family.class_shares(y)
+        for missing in np.flatnonzero(totals == 0):
+            raise ValueError(f"y needs every class, but class {classes[missing]!r} has no row of positive weight.")
     return Job(data, model, plan, _read_effort(options, checks), checks.valid, task)
 
 
-def check_width(n_columns: int) -> None:
-    if n_columns > MAX_COLUMNS:
-        raise ValueError(
-            f"X has {n_columns} columns, and the limit is {MAX_COLUMNS}: each fold's Gram matrix would take "
-            f"{8e-9 * n_columns**2:.1f} GB. With fewer rows than columns, `lars_path(lasso=True)` has no such limit."
-        )
+def _read_family(options: Mapping[str, Any]) -> Family:
+    family, ties = find_family(options["family"]), options["ties"]
+    if ties not in ("breslow", "efron"):
+        raise ValueError(f"ties must be 'breslow' or 'efron', but is {ties!r}.")
+    if isinstance(family, Cox):
+        return Cox(efron=ties == "efron")
+    if ties != "breslow" or options["strata"] is not None:
+        raise ValueError(f"{'strata' if ties == 'breslow' else 'ties'} applies only to family='cox'.")
+    return family
 
 
 def read_data(X: Any, y: Any, weights: Any, offset: Any, checks: Checks) -> Data:
-    """Check everything but the values in X, where a bad one shows in the spreads at no extra cost."""
-    X = as_matrix("X", X)
-    n_rows, n_columns = X.shape
-    if not n_rows or not n_columns:
-        raise ValueError(f"X has no {'columns' if n_rows else 'rows'}: its shape is {X.shape}.")
-    y = as_column("y", y, n_rows)
+    """Dense X with one Gaussian response."""
+    X = _read_features(X, sparse=False)
+    y = as_column("y", y, len(X))
     checks.finite("y", y)
-    if weights is not None:
-        weights = as_column("weights", weights, n_rows)
-        checks.not_negative("weights", weights, "row")
-        largest = weights.max()
-        checks.require("the largest of weights", largest, largest > 0, "positive")
-        weights = weights / largest
+    return Data(X, y, _read_weights(weights, len(X), checks), _read_offset(offset, len(X), (), checks))
+
+
+def _read_features(X: Any, *, sparse: bool) -> Array:
+    """Check everything but the values, where a bad one shows in the spreads at no extra cost."""
+    X = as_matrix("X", X, sparse=sparse)
+    if not all(X.shape):
+        raise ValueError(f"X has no {'columns' if X.shape[0] else 'rows'}: its shape is {X.shape}.")
+    return X
+
+
+def _read_weights(weights: Any, n_rows: int, checks: Checks) -> Array | None:
+    if weights is None:
+        return None
+    weights = as_column("weights", weights, n_rows)
+    checks.not_negative("weights", weights, "row")
+    largest = weights.max()
+    checks.require("the largest of weights", largest, largest > 0, "positive")
+    return weights / largest
+
+
+def _read_offset(offset: Any, n_rows: int, outputs: tuple[int, ...], checks: Checks) -> Array | None:
     if offset is not None:
-        offset = as_column("offset", offset, n_rows)
+        offset = as_offset(offset, n_rows, outputs)
         checks.finite("offset", offset)
-    return Data(X, y, weights, offset)
+    return offset
 
 
 def _read_model(n_columns: int, options: Mapping[str, Any], checks: Checks) -> Model:
@@ -159,7 +218,8 @@ def _read_effort(options: Mapping[str, Any], checks: Checks) -> Effort:
         tol = as_scalar("tol", tol)
         checks.not_negative("tol", tol)
     passes = max_iter if is_traced(max_iter) else np.int32(min(as_count("max_iter", max_iter), 2**30))
-    return Effort(tol, passes, None if schedule == "auto" else as_count("schedule, unless 'auto',", schedule))
+    width = None if schedule == "auto" else as_count("schedule, unless 'auto',", schedule)
+    return Effort(tol, passes, width, as_flag("progress", options["progress"]))
 
 
 def _read_ratios(l1_ratio: Array, checks: Checks) -> Array:

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, ParamSpec, TypedDict, TypeVar, get_a
 
 from numpy.typing import ArrayLike
 
+from jaxpenreg._families import Loss
+
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
@@ -24,8 +26,13 @@ class DesignOptions(TypedDict, total=False):
 class ModelOptions(DesignOptions, total=False):
     """What the elastic net fits, and how accurately."""
 
-    family: Annotated[str, "gaussian", "The loss. Gaussian is half the squared error."]
-    offset: Annotated[ArrayLike | None, None, "(n,) a known term of the linear predictor."]
+    family: Annotated[
+        str | Loss, "gaussian", '"gaussian", "binomial", "poisson", "gamma", "multinomial", "cox", or your own `Loss`.'
+    ]
+    grouped: Annotated[bool, False, "With several classes or responses, keep or drop each column for all at once."]
+    ties: Annotated[Literal["breslow", "efron"], "breslow", "How the Cox family treats events at the same time."]
+    strata: Annotated[ArrayLike | None, None, "(n,) labels of the Cox family's strata, each with its own baseline."]
+    offset: Annotated[ArrayLike | None, None, "(n,) or (n, K): a known term of the linear predictor."]
     penalty_factor: Annotated[
         ArrayLike | None, None, "Scalar or (p,), used as given: 0 leaves a column unpenalized and inf excludes it."
     ]
@@ -39,6 +46,7 @@ class ModelOptions(DesignOptions, total=False):
     ]
     max_iter: Annotated[int, 10_000, "The most passes over the coefficients for one lambda."]
     schedule: Annotated[Literal["auto"] | int, "auto", "How many lanes (a fold at one l1_ratio) each vmap batch holds."]
+    progress: Annotated[bool, False, "Show a progress bar on a terminal. It needs rich, from the `cli` extra."]
 
 
 class PathOptions(ModelOptions, total=False):

@@ -13,6 +13,7 @@ from jaxpenreg._design.tiles import ALL_ROWS, Layout
 from jaxpenreg._dispatch import run
 from jaxpenreg._elastic_net import ElasticNetFitter
 from jaxpenreg._fitting import Fitter, layout_moments, trimmed
+from jaxpenreg._glm import RowFitter
 from jaxpenreg._inputs import (
     STAGEWISE_STEP,
     STAGEWISE_STEPS,
@@ -37,19 +38,20 @@ def fit(
 
     Minimises, over the intercept `b0` and the coefficients `lower <= b <= upper`::
 
-        sum(w * (y - b0 - X @ b - offset)**2) / (2 * sum(w))
+        sum(w * loss(y, b0 + X @ b + offset)) / sum(w)
             + lam * sum(f * (l1_ratio * abs(s * b) + (1 - l1_ratio) / 2 * (s * b)**2))
 
-    where `f` is `penalty_factor` and `s` is each column's weighted standard deviation: its root mean square with
-    `intercept=False`, and 1 with `standardize=False`.
+    where `loss` is half the family's unit deviance (half the squared error, by default), `f` is `penalty_factor`, and
+    `s` is each column's weighted standard deviation: its root mean square with `intercept=False`, and 1 with
+    `standardize=False`.
 
     Example:
         >>> fit([[0, 1], [1, 0], [2, 1], [3, 0]], [1, 3, 5, 7], lam=0.5).coef.round(3)
         array([1.553, 0.   ])
 
     Args:
-        X: (n, p) features.
-        y: (n,) response.
+        X: (n, p) features: an array, a data frame or a SciPy sparse matrix.
+        y: (n,) response or labels, (n, K) Gaussian responses, or (n, 2) times and events for Cox.
         lam: The penalty's strength, at least 0.
         l1_ratio: The mix, from 0 (ridge) to 1 (lasso).
     """
@@ -147,7 +149,9 @@ def stepwise_path(
     return trimmed(run(_path_program, job, [ALL_ROWS]))
 
 
-def start_fitter(backend: Backend, job: Job, layout: Layout, moments: Moments | None) -> Fitter:
+def start_fitter(backend: Backend, job: Job, layout: Layout, moments: Moments | None) -> Fitter | RowFitter:
+    if isinstance(job.plan, Grid) and not job.uses_grams:
+        return RowFitter(backend, job)
     return (ElasticNetFitter if isinstance(job.plan, Grid) else StepFitter)(backend, job, layout, moments)
 
 

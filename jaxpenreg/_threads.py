@@ -16,7 +16,7 @@ _helpers = ThreadPoolExecutor(CORES, thread_name_prefix="jaxpenreg")
 _limiting = threading.Lock()
 
 
-def run_tasks(task: Callable[[int], None], count: int) -> None:
+def run_tasks(task: Callable[[int], None], count: int, most_threads: int = CORES) -> None:
     """Call `task` on each of `range(count)`, from this thread and one more for each other core."""
     pending = deque(range(count))
 
@@ -32,7 +32,7 @@ def run_tasks(task: Callable[[int], None], count: int) -> None:
             # After an error or Ctrl-C, the other threads stop at the end of their current task.
             pending.clear()
 
-    futures = [_helpers.submit(work) for _ in range(min(CORES, count) - 1)]
+    futures = [_helpers.submit(work) for _ in range(min(CORES, count, most_threads) - 1)]
     work()
     for future in futures:
         if not future.cancel():

@@ -11,7 +11,8 @@ from jaxpenreg._checks import Checks, as_floats, as_scalar
 from jaxpenreg._dispatch import like_input
 from jaxpenreg._fitting import spoiler
 from jaxpenreg._frames import read_frame
-from jaxpenreg._inputs import check_width, read_data
+from jaxpenreg._inputs import read_data
+from jaxpenreg._memory import require_memory
 from jaxpenreg._path import fit_path
 from jaxpenreg._results import Path
 
@@ -34,7 +35,7 @@ def zou_hastie_path(X: ArrayLike, y: ArrayLike, *, lambda1: ArrayLike, lambda2: 
     """
     checks, (X, names) = Checks(), read_frame(X)
     given, y, _, _ = read_data(X, y, None, None, checks)
-    check_width(given.shape[1])
+    require_memory(4 * sum(given.shape) * given.shape[1], "X with a row more for each column", "Use `fit_path`.")
     X, lambda1, lambda2 = as_floats("X", given), as_floats("lambda1", lambda1), as_scalar("lambda2", lambda2)
     if lambda1.ndim != 1 or not lambda1.size:
         raise ValueError(f"lambda1 must be a sequence of numbers, but has shape {lambda1.shape}.")

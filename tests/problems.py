@@ -49,3 +49,28 @@ def worst_violation(X, y, path, **options):
 def least_squares(X, y):
     solution = np.linalg.lstsq(np.column_stack([X, np.ones(len(X))]), y)[0]
     return solution[:-1], solution[-1]
+
+
+def family_problem(family, n=60, p=8, seed=0):
+    """X and a noisy y of this family, as the reference takes it: one-hot for classes, time and event for Cox."""
+    X, y = regression(n, p, seed)
+    rng, signal = np.random.default_rng([seed, 2]), (y - y.mean()) / y.std()
+    noisy = signal + rng.normal(size=n)
+    return X, {
+        "gaussian": np.column_stack([y, noisy, rng.normal(size=n)]),
+        "binomial": (noisy > np.median(noisy)) * 1.0,
+        "poisson": rng.poisson(np.exp(signal)) * 1.0,
+        "gamma": rng.gamma(2, np.exp(signal)),
+        "multinomial": np.eye(3)[noisy.argsort().argsort() * 3 // n],
+        "cox": np.column_stack([np.ceil(5 * rng.exponential(np.exp(-signal))), rng.random(n) < 0.7]),
+    }[family]
+
+
+def excess(problem, path, exact):
+    """How far each objective of `path` is above that of `exact`, as a share of the first of `exact`."""
+    ours, best = ([problem.objective(fit.coef, fit.intercept, fit.lam) for fit in models] for models in (path, exact))
+    return (np.array(ours) - best) / best[0]
+
+
+def worst_step(problem, path):
+    return max(problem.kkt_violation(fit.coef, fit.intercept, fit.lam) for fit in path)

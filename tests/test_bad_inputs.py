@@ -35,7 +35,6 @@ def spoiled(array, index, value):
         ({"X": X + 1j}, "X must hold real numbers"),
         ({"X": [[1, 2], [3]]}, "X must be a rectangular array"),
         ({"X": pd.DataFrame(X).assign(colour="red")}, "X must hold numbers.*'colour'.*'red'"),
-        ({"X": np.broadcast_to(1.0, (20, 10**6))}, "1000000 columns, and the limit is 8192"),
         ({"y": spoiled(Y, 5, np.nan)}, "y must be finite, but is nan at row 5"),
         ({"y": Y[1:]}, r"y must have one value for each of the 20 rows of X, but has shape \(19,\)"),
         ({"y": ["a"] * 20}, "y must hold real numbers"),
@@ -53,7 +52,7 @@ def spoiled(array, index, value):
         ({"max_iter": 0}, "max_iter must be a whole number"),
         ({"schedule": "fast"}, "schedule, unless 'auto', must be a whole number"),
         ({"standardize": "no"}, "standardize must be True or False"),
-        ({"family": "normal"}, "family must be 'gaussian'"),
+        ({"family": "normal"}, "family must be one of 'gaussian'"),
     ],
 )
 @pytest.mark.parametrize("function", [lambda **given: jpr.fit(lam=0.1, **given), jpr.fit_path, jpr.cross_validate])
@@ -108,6 +107,6 @@ def test_unknown_options(name, message):
         jpr.fit_path(X, Y, **{name: 1})
 
 
-def test_sparse_input_is_refused_not_densified():
+def test_greedy_methods_refuse_sparse_input():
     with pytest.raises(TypeError, match="X is sparse"):
-        jpr.fit(scipy.sparse.csr_array(X), Y, 0.1)
+        jpr.lars_path(scipy.sparse.csr_array(X), Y)

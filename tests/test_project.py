@@ -14,9 +14,10 @@ ROOT = Path(__file__).parent.parent
 # A module may import only from its own layer and later ones.
 LAYERS = [
     "__main__", "cli", "estimators", "_storage", "_files",
-    "plot", "_zou_hastie", "_criteria", "_cross_validation", "_path", "_scores", "_folds", "_steps", "_elastic_net",
-    "_grid", "_fitting", "_dispatch", "_results", "_knots", "_inputs", "_options", "_backends", "_threads",
-    "_greedy", "_design", "_solver", "_families", "_frames", "_checks", "_penalties", "_arrays",
+    "plot", "_zou_hastie", "_criteria", "_cross_validation", "_path",
+    "_glm", "_working_set", "_scores", "_metrics", "_folds", "_steps", "_elastic_net",
+    "_grid", "_fitting", "_dispatch", "_results", "_knots", "_inputs", "_options", "_backends", "_threads", "_progress",
+    "_memory", "_newton", "_greedy", "_design", "_solver", "_families", "_frames", "_checks", "_penalties", "_arrays",
 ]  # fmt: skip
 
 

@@ -41,7 +41,7 @@ class Units(NamedTuple):
         return ElasticNet(l1 * mix, l2 * (1 - mix), lower.repeat(len(mix), axis=1), upper.repeat(len(mix), axis=1))
 
 
-def _measure(weight: Array, centre: Array, variance: Array, model: Model) -> tuple[Units, Array]:
+def measure(weight: Array, centre: Array, variance: Array, model: Model) -> tuple[Units, Array]:
     """The units for these variances about `centre`, and the (S, p + 1) factors that scale `[X, y]` to them."""
     xp = namespace(variance)
     valid = xp.isfinite(variance).all(axis=1) & (weight > 0)
@@ -70,7 +70,7 @@ def scale_moments(moments: Merged, model: Model) -> tuple[Quadratic, Units]:
     if not model.intercept:
         scatter = scatter + (weight * mean)[:, :, None] * mean[:, None]
     centre = mean if model.intercept else xp.zeros_like(mean)
-    units, factors = _measure(moments.weight, centre, scatter.diagonal(axis1=1, axis2=2) / weight, model)
+    units, factors = measure(moments.weight, centre, scatter.diagonal(axis1=1, axis2=2) / weight, model)
     factors /= xp.sqrt(weight)
     gram = scatter[:, :-1, :-1] * factors[:, None, :-1]
     gram *= factors[:, :-1, None]
@@ -91,7 +91,7 @@ def scale_rows(values: Array, weights: Array, model: Model) -> tuple[Array, Arra
     drift = model.intercept * (share @ rows)
     rows -= drift
     rows *= xp.sqrt(share.mT)
-    units, factors = _measure(total, (origin + drift)[:, 0], xp.einsum("snp,snp->sp", rows, rows), model)
+    units, factors = measure(total, (origin + drift)[:, 0], xp.einsum("snp,snp->sp", rows, rows), model)
     rows *= factors[:, None]
     return rows[..., :-1], (rows[:, None, :, -1] @ rows)[:, 0, :-1], units
 

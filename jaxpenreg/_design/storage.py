@@ -1,77 +1,157 @@
-"""X as it is stored, dense or sparse, behind the few operations that the Newton route needs.
+"""The whole of X, dense or sparse, behind the few operations that working sets need. It is never centred or scaled."""
 
-A `Storage` is the whole of X, on the host or under a trace. A `Block` is some of its columns inside a compiled kernel.
-Centring and scaling are never written into either.
-"""
+import functools
+from typing import Any, Protocol
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
-
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxpenreg._arrays import Array, is_sparse, namespace
+from jaxpenreg._arrays import Array, add_at, aligned_zeros, bucket, is_sparse, namespace
+from jaxpenreg._design.blocks import Entries, Panel
 
 # The numbers in one temporary piece of X.
-_PIECE = 2**18
+_PIECE = 2**17
+# One pass gives a variance unless the squared mean is this many times larger, and would cancel its digits.
+_CANCELLING = 1e4
 
 
 def times_rows(coef: Array, X: Any) -> Array:
-    """(..., n) products of (..., p) coefficients with the rows of a dense or SciPy X."""
-    flat = coef.reshape(-1, coef.shape[-1])
-    if namespace(coef, X) is np:
+    """(..., n) products of (..., p) coefficients with the rows of a dense or sparse X."""
+    flat = coef.reshape(np.prod(coef.shape[:-1]), coef.shape[-1])
+    if isinstance(X, Entries):
+        product = X.times(flat)
+    elif namespace(coef, X) is np:
         product = flat @ X.T
-    elif is_sparse(X):
-        product = Entries.of(X).times(flat)
     else:
-        product = jnp.matmul(flat, X.T, precision="highest")
-    return product.reshape(*coef.shape[:-1], -1)
+        product = Entries.of(X).times(flat) if is_sparse(X) else jnp.matmul(flat, X.T, precision="highest")
+    return product.reshape(*coef.shape[:-1], X.shape[0])
 
 
-class Block(Protocol):
-    """C raw columns of n rows."""
+class Storage(Protocol):
+    """Where `columns` appear, they are distinct, and those from p upwards are empty."""
 
-    def times(self, coef: Array) -> Array:
-        """From (K, C) to (K, n)."""
-
-    def pull(self, residual: Array) -> Array:
-        """From (K, n) to (K, C)."""
-
-
-class Panel(NamedTuple):
-    """Dense columns, each a row of the (C, n) `matrix`."""
-
-    matrix: Array
-
-    def times(self, coef: Array) -> Array:
-        return coef @ self.matrix
+    def moments(self, shares: Array) -> tuple[Array, Array]:
+        """Each column's mean and variance, under each row of the (S, n) `shares`, which sums to 1."""
 
     def pull(self, residual: Array) -> Array:
-        return residual @ self.matrix.T
+        """From (M, n) to (M, p)."""
+
+    def is_dense(self, width: int) -> bool:
+        """Whether a block of this many columns is a `Panel`."""
+
+    def block(self, columns: Array, n_rows: int) -> Panel | Entries:
+        """These columns, filled up to `n_rows` with zeros."""
+
+    def part(self, rows: Array | None, columns: Array | None) -> Any:
+        """These rows and real columns, for `times_rows`. None stands for all, as it always does under a trace."""
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Entries:
-    """Sparse columns, as their entries. It is also how a sparse X passes into a trace."""
+def store(X: Any) -> Storage:
+    return _Sparse(X) if is_sparse(X) or isinstance(X, Entries) else _Dense(X)
 
-    data: Array
-    rows: Array
-    columns: Array
-    shape: tuple[int, int] = field(metadata={"static": True})
 
-    @classmethod
-    def of(cls, X: Any) -> "Entries":
-        entries = X.tocoo()
-        return cls(entries.data, entries.row.astype(np.uint32), entries.col.astype(np.uint32), X.shape)
+class _Dense:
+    def __init__(self, X: Array) -> None:
+        self._xp = namespace(X)
+        self._X = np.asarray(X, float) if self._xp is np else X
 
-    def times(self, coef: Array) -> Array:
-        return self._sums(coef, self.columns, self.rows, self.shape[0])
+    def moments(self, shares: Array) -> tuple[Array, Array]:
+        X = self._X
+        if self._xp is jnp:
+            return lax.map(functools.partial(_two_passes, X), shares)
+        mean, squares, step = shares @ X, np.zeros((len(shares), X.shape[1])), max(_PIECE // X.shape[1], 16)
+        for start in range(0, len(X), step):
+            squares += shares[:, start : start + step] @ X[start : start + step] ** 2
+        variance = squares - mean * mean
+        for split, doubtful in enumerate(~(variance * _CANCELLING >= squares) | (squares == np.inf)):
+            doubtful, step = np.flatnonzero(doubtful), max(_PIECE // len(X), 16)
+            for columns in (doubtful[start : start + step] for start in range(0, len(doubtful), step)):
+                mean[split, columns], variance[split, columns] = _two_passes(X[:, columns], shares[split])
+        return mean, variance
 
     def pull(self, residual: Array) -> Array:
-        return self._sums(residual, self.rows, self.columns, self.shape[1])
+        return residual @ self._X
 
-    def _sums(self, values: Array, source: Array, target: Array, size: int) -> Array:
-        terms = values.T.at[source].get(mode="promise_in_bounds") * jnp.asarray(self.data, values.dtype)[:, None]
-        return jnp.zeros((size, len(values)), values.dtype).at[target].add(terms, mode="promise_in_bounds").T
+    def is_dense(self, width: int) -> bool:
+        return True
+
+    def block(self, columns: Array, n_rows: int) -> Panel:
+        X, real = self._X, columns < self._X.shape[1]
+        if self._xp is jnp:
+            return Panel(jnp.transpose(X).at[columns].get(mode="fill", fill_value=0))
+        matrix, columns = aligned_zeros((len(columns), n_rows)), columns[real]
+        step = max(_PIECE // 4 // len(columns), 16)
+        for start in range(0, len(X), step):
+            piece = X[start : start + step, columns]
+            matrix[: len(columns), start : start + len(piece)] = piece.T
+        return Panel(matrix)
+
+    def part(self, rows: Array | None, columns: Array | None) -> Array:
+        if rows is None or columns is None:
+            return self._X[slice(None) if rows is None else rows, slice(None) if columns is None else columns]
+        return self._X[rows[:, None], columns]
+
+
+def _two_passes(X: Array, share: Array) -> tuple[Array, Array]:
+    xp = namespace(X, share)
+    origin = share @ X
+    apart = X - origin
+    drift = share @ apart
+    # A row of zero weight may hold a value whose square overflows.
+    squares = apart * apart
+    return origin + drift, share @ xp.where((share[:, None] > 0) | (squares < np.inf), squares, 0) - drift * drift
+
+
+class _Sparse:
+    def __init__(self, X: Any) -> None:
+        self._traced, self._X = isinstance(X, Entries), X
+        self._entries = X if self._traced else Entries.of(X)
+        if not self._traced:
+            self._by_column = X.tocsc()
+            self._most_entries = np.sort(np.diff(self._by_column.indptr))[::-1].cumsum()
+
+    def moments(self, shares: Array) -> tuple[Array, Array]:
+        xp, entries = namespace(shares), self._entries
+
+        def sums(values: Array) -> Array:
+            return add_at(xp.zeros(entries.shape[1], values.dtype), entries.columns, values)
+
+        def two_passes(share: Array) -> tuple[Array, Array]:
+            weights = share[entries.rows]
+            full = sums((weights > 0).astype(np.int32)) == (share > 0).sum()
+            origin, unstored = sums(weights * entries.data), xp.where(full, 0, 1 - sums(weights))
+            apart = entries.data - origin[entries.columns]
+            drift = sums(weights * apart) - unstored * origin
+            return origin + drift, sums(weights * apart * apart) + unstored * origin * origin - drift * drift
+
+        if self._traced:
+            return lax.map(two_passes, shares)
+        mean, variance = zip(*map(two_passes, shares), strict=True)
+        return np.array(mean), np.array(variance)
+
+    def pull(self, residual: Array) -> Array:
+        return self._X.pull(residual) if self._traced else np.ascontiguousarray((self._by_column.T @ residual.T).T)
+
+    def _room(self, width: int) -> int:
+        return bucket(int(self._most_entries[:width][-1]), 1024)
+
+    def is_dense(self, width: int) -> bool:
+        # Dense products are this much faster for each number, and a small block costs nothing to hold.
+        return not self._traced and self._X.shape[0] * width <= max(12 * self._room(width), _PIECE)
+
+    def block(self, columns: Array, n_rows: int) -> Panel | Entries:
+        if self._traced:
+            return Entries(self._X.data, self._X.rows, self._X.columns, None, (n_rows, len(columns)))
+        chosen = self._by_column[:, columns[columns < self._X.shape[1]]]
+        if self.is_dense(len(columns)):
+            matrix = aligned_zeros((len(columns), n_rows))
+            matrix[: chosen.shape[1], : chosen.shape[0]] = chosen.T.toarray()
+            return Panel(matrix)
+        entries, room = Entries.of(chosen.tocsr()), self._room(len(columns))
+        padded = (np.pad(array, (0, room - len(array))) for array in (entries.data, entries.rows, entries.columns))
+        return Entries(*padded, None, (n_rows, len(columns)))  # type: ignore[call-arg, arg-type]
+
+    def part(self, rows: Array | None, columns: Array | None) -> Any:
+        X = self._X if rows is None else self._X[rows]
+        return X if columns is None else X[:, columns]

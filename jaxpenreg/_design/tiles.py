@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpenreg._arrays import Array, add_at, namespace
+from jaxpenreg._arrays import Array, add_at, is_sparse, namespace
 
 # A layout keeps one Gram per tile. Together they may take the size of X, or this many numbers if that is more.
 _GRAM_BUDGET = 2**26
@@ -47,10 +47,11 @@ class Layout(NamedTuple):
 
 def read_tiles(data: Data, tiles: Tiles) -> tuple[Array, Array | None]:
     """A fresh (T, rows, p + 1) array of `[X, y - offset]` on the tiles, and the rows' weights (None: all 1)."""
-    xp = namespace(data.X)
+    xp = namespace(data.y)
     rows = tiles.rows[:, : tiles.sizes.max()] if xp is np else tiles.rows
     target = data.y[rows] if data.offset is None else data.y[rows] - data.offset[rows]
-    values = xp.concatenate([data.X[rows], target[..., None]], axis=2, dtype=target.dtype)
+    features = data.X[rows.ravel()].toarray().reshape(*rows.shape, -1) if is_sparse(data.X) else data.X[rows]
+    values = xp.concatenate([features, target[..., None]], axis=2, dtype=target.dtype)
     weights = None if data.weights is None else data.weights[rows]
     if xp is not np or tiles.sizes.min() < rows.shape[1]:
         real = (xp.arange(rows.shape[1]) < tiles.sizes[:, None]).astype(target.dtype)
@@ -69,6 +70,8 @@ def row_counts(layout: Layout, train: Array, n_rows: int) -> Array:
     """How often each row occurs in each of the training sets that `train` marks: (S, n)."""
     xp, (rows, sizes) = namespace(train), layout.tiles
     real = xp.arange(rows.shape[1]) < sizes[:, None]
+    if xp is np:
+        return np.array([np.bincount(rows[marks][real[marks]], minlength=n_rows) for marks in train], np.int32)
     counts = (real[..., None] & train.T[:, None]).astype(np.int32)
     return add_at(xp.zeros((n_rows, len(train)), np.int32), rows, counts).T
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import lax
 
 from jaxpenreg._arrays import Array, add_at, namespace, nonzero
 from jaxpenreg._checks import Checks, as_floats
@@ -19,7 +20,7 @@ class RiskSets(NamedTuple):
     events: Array  # The weights of the rows that are events, and 0 for the others.
     first: Array  # The first and last place of the same stratum and time.
     last: Array
-    strata: Array | None
+    strata: Array
     mass: Array  # What each event's log risk counts for.
     share: Array | None  # For Efron: the share of its tie's own risk that each event leaves out.
     saturated: Array
@@ -57,7 +58,7 @@ class Cox(Family):
             count, before = nonzero(_tie_sums(counted, first)), counted.cumsum() - counted
             mass, share = counted * tied / count, counted * (before - before[first]) / count
         saturated = -mass @ log_or_zero(tied if share is None else tied * (1 - share))
-        strata = xp.asarray(y)[order, 2] if y.shape[1] > 2 else None
+        strata = xp.asarray(y)[order, 2] if y.shape[1] > 2 else xp.zeros_like(weights)
         return RiskSets(order, xp.argsort(order), weights, events, first, last, strata, mass, share, saturated)
 
     def mean(self, eta: Array) -> Array:
@@ -68,7 +69,7 @@ class Cox(Family):
         return namespace(offset).zeros(1, offset.dtype)
 
     def total(self, eta: Array, sample: RiskSets) -> Array:
-        eta, _, at_risk = _risks(eta, sample)
+        eta, _, at_risk, _ = _risks(eta, sample)
         return sample.saturated + (namespace(eta).log(at_risk) @ sample.mass - eta @ sample.events)[..., 0]
 
     def residual(self, eta: Array, sample: RiskSets) -> Array:
@@ -95,37 +96,46 @@ def _tie_sums(values: Array, first: Array) -> Array:
     return add_at(xp.zeros(values.shape[::-1], values.dtype), first, values.T)[first].T
 
 
-def _running_sums(values: Array, strata: Array | None, direction: int) -> Array:
-    """Cumulative sums within each stratum, forwards (1) or backwards (-1)."""
-    xp, size = namespace(values), values.shape[-1]
-    if strata is None:
-        return values[..., ::direction].cumsum(axis=-1)[..., ::direction]
-    # By doubling. Subtracting the earlier strata's total would lose a small risk set's digits.
-    for power in range((size - 1).bit_length()):
-        shift = direction * 2**power
-        source = xp.arange(size) - shift
-        same = (xp.roll(strata, shift) == strata) & (source >= 0) & (source < size)
-        values = values + same * xp.roll(values, shift, axis=-1)
+class _Risks(NamedTuple):
+    """In sorted order, and each place in units of the largest risk so far, so that no range of eta overflows."""
+
+    eta: Array
+    own: Array  # Weighted.
+    at_risk: Array  # The sum over each event's risk set.
+    carry: Array  # From the units of the place before to this one's, or 0 at the start of a stratum.
+
+
+def _running_sums(values: Array, carry: Array, direction: int) -> Array:
+    """Cumulative sums, forwards (1) or backwards (-1), that multiply by `carry` on the way into each place."""
+    xp = namespace(values)
+    for power in range((values.shape[-1] - 1).bit_length()):
+        values = values + carry * xp.roll(values, direction * 2**power, axis=-1)
+        carry = carry * xp.roll(carry, direction * 2**power, axis=-1)
     return values
 
 
-def _risks(eta: Array, sets: RiskSets) -> tuple[Array, Array, Array]:
-    """In sorted order: the linear predictor less its largest value, the weighted risks, and each event's risk set."""
-    xp = namespace(eta, sets.order)
+def _risks(eta: Array, sets: RiskSets) -> _Risks:
+    xp, counted = namespace(eta, sets.order), sets.weights > 0
     eta = xp.asarray(eta)[..., sets.order]
-    eta = eta - xp.where(sets.weights > 0, eta, -np.inf).max(axis=-1, keepdims=True)
-    # Only a row of zero weight can be far above the largest.
-    risk = sets.weights * xp.exp(xp.minimum(eta, 30))
-    at_risk = _running_sums(risk, sets.strata, 1)[..., sets.last]
+    level = eta if xp is np else lax.stop_gradient(eta)
+    level = xp.where(counted, level, xp.where(counted, level, np.inf).min(axis=-1, keepdims=True))
+    # Lifted above all before it, a stratum starts its running maximum afresh.
+    lift = xp.ptp(level, axis=-1, keepdims=True) * sets.strata
+    highest = np.maximum.accumulate(level + lift, axis=-1) if xp is np else lax.cummax(level + lift, eta.ndim - 1)
+    level = (highest - lift)[..., sets.last]
+    follows = (sets.strata == xp.roll(sets.strata, 1)) & (xp.arange(len(counted)) > 0)
+    carry = follows * xp.exp(xp.minimum(xp.roll(level, 1, axis=-1) - level, 1))
+    # Only a row of zero weight can be far above its level.
+    own = sets.weights * xp.exp(xp.minimum(eta - level, 30))
+    at_risk = _running_sums(own, carry, 1)[..., sets.last]
     if sets.share is not None:
-        at_risk -= sets.share * _tie_sums(risk * (sets.events > 0), sets.first)
-    # The second derivative divides by the square of this.
-    return eta, risk, xp.maximum(at_risk, np.finfo(eta.dtype).tiny ** 0.45)
+        at_risk -= sets.share * _tie_sums(own * (sets.events > 0), sets.first)
+    return _Risks(eta - level, own, nonzero(at_risk), carry)
 
 
 def _expected_events(eta: Array, sets: RiskSets) -> Array:
-    _, risk, at_risk = _risks(eta, sets)
-    hazard = _running_sums(sets.mass / at_risk, sets.strata, -1)[..., sets.first]
+    _, own, at_risk, carry = _risks(eta, sets)
+    hazard = _running_sums(sets.mass / at_risk, namespace(carry).roll(carry, -1, axis=-1), -1)[..., sets.first]
     if sets.share is not None:
         hazard -= (sets.events > 0) * _tie_sums(sets.share * sets.mass / at_risk, sets.first)
-    return risk * hazard
+    return own * hazard

@@ -29,6 +29,10 @@ class Assessment(NamedTuple):
     floor: Array  # The rounding level at this point.
 
 
+def default_tol(dtype: np.dtype) -> float:
+    return 1e-7 if dtype == np.float64 else 1e-5
+
+
 def rounding_level(l1_norm: Array) -> Array:
     """The size below which a violation cannot be told from the rounding in `linear - gram @ coef`."""
     # Float64 can afford a wide margin, which keeps steps from chasing rounding along a dependency between columns.

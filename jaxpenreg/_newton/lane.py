@@ -1,0 +1,89 @@
+"""What a kernel on chosen columns takes and gives, and the kernel for squared error, which needs no Newton step."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpenreg._arrays import Array
+from jaxpenreg._design.blocks import Entries, Panel
+from jaxpenreg._families import Family
+from jaxpenreg._penalties import ElasticNet
+from jaxpenreg._solver.certificate import least_curvature
+from jaxpenreg._solver.lane import Limits, WarmStart, solve_lane
+from jaxpenreg._solver.problem import Quadratic
+
+
+class Lane(NamedTuple):
+    """One training set at one mix, on C columns, with K outputs. Small values share arrays, which hand over faster."""
+
+    block: Panel | Entries  # Raw columns. The intercept is an empty one whose centre is -1.
+    table: Array  # (6, C): each column's centre, its factor to unit spread, and the four fields of its `ElasticNet`.
+    coef: Array  # (K, C) to start from, on the scaled columns.
+    offset: Array  # (K, n)
+    weights: Array  # (n,), summing to 1.
+    sample: Any
+    lambdas: Array  # (B,) falling.
+    numbers: Array  # The fields of `Numbers`.
+
+
+class Numbers(NamedTuple):
+    count: Array  # How many of the lambdas to solve.
+    reach: Array  # The least lambda to try first.
+    null: Array  # The loss that tolerances are shares of.
+    tol: Array
+    max_iter: Array
+
+
+class Setting(NamedTuple):
+    """What a kernel is compiled for."""
+
+    family: Family
+    grouped: bool
+    gram: bool  # Whether the Hessian is formed.
+    checked: bool  # Whether there are other columns, whose check needs the residuals.
+
+
+class Stretch(NamedTuple):
+    """The solutions at B lambdas."""
+
+    coef: Array  # (B, K, C)
+    report: Array  # (B, 4): converged, the largest violation, the passes, and the null loss as it is now known.
+    residual: Array | None  # (B, K, n)
+
+
+def scaled_block(lane: Lane) -> Any:
+    return lane.block.scaled(lane.table[0], lane.table[1], lane.weights > 0)
+
+
+def in_units(unit: ElasticNet, scale: Array, null: Array) -> ElasticNet:
+    """The penalty on `coef * scale`, for the objective over twice `null`."""
+    twice = 2 * null * scale
+    return ElasticNet(unit.l1 / twice, unit.l2 / (twice * scale), unit.lower * scale, unit.upper * scale)
+
+
+def from_units(coef: Array, unit: ElasticNet, scale: Array) -> Array:
+    """`coef / scale`, with a coefficient at its bound exactly there."""
+    inside = jnp.where(coef >= unit.upper * scale, unit.upper, coef / scale)
+    return jnp.where(coef <= unit.lower * scale, unit.lower, inside)
+
+
+def least_squares_lane(lane: Lane, setting: Setting) -> Stretch:
+    """One Gaussian response on dense columns."""
+    numbers, unit, root = Numbers(*lane.numbers), ElasticNet(*lane.table[2:]), jnp.sqrt(lane.weights)
+    scale = lax.rsqrt(2 * numbers.null)
+    columns, target = scaled_block(lane).matrix * root, (lane.sample.y - lane.offset)[0] * root * scale
+    problem = Quadratic(columns @ columns.T, columns @ target)
+    curvature = least_curvature(problem.gram) if len(target) > 2 * len(columns) else jnp.zeros((), scale.dtype)
+    solution = solve_lane(
+        problem,
+        curvature,
+        in_units(unit, scale, numbers.null),
+        lane.lambdas,
+        numbers.count.astype(jnp.uint32),
+        Limits(numbers.tol, numbers.max_iter.astype(jnp.int32)),
+        WarmStart(lane.coef[0] * scale, numbers.reach),
+    )
+    residual = ((target - solution.coef @ columns) * (root / scale))[:, None] if setting.checked else None
+    report = solution.report[:, :4].at[:, 3].set(numbers.null)
+    return Stretch(from_units(solution.coef, unit, scale)[:, None], report, residual)

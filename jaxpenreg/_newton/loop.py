@@ -1,0 +1,215 @@
+"""The proximal Newton loop down a stretch of lambdas.
+
+The gradient is always exact, so the Hessian may be old: that costs steps, and never accuracy. Each lambda starts from
+the secant through the last two solutions, which carries the gradient along at no cost.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpenreg._arrays import Array, nonzero
+from jaxpenreg._newton.grouping import change, held_on_piece, sizes
+from jaxpenreg._newton.lane import Lane, Numbers, Setting, Stretch, from_units, in_units, scaled_block
+from jaxpenreg._newton.model import Minimum, Model
+from jaxpenreg._penalties import ElasticNet
+from jaxpenreg._solver.certificate import default_tol, rounding_level
+from jaxpenreg._solver.lane import EXACT_TOL, next_reach
+from jaxpenreg._solver.problem import Point
+from jaxpenreg._solver.products import FIRST_CURVATURE
+from jaxpenreg._solver.rows import get, put
+
+# The model's predicted gain must be this far inside the tolerance, because an old Hessian can understate it.
+_MARGIN = 0.1
+# The Hessian is renewed when lambda has fallen to this share, as the curvature can on separable classes,
+_AGEING = 0.35
+# or when a step leaves more than this share of the gain that was to be had.
+_SLOW = 0.1
+_MOST_STEPS, _MOST_CUTS = 300, 60
+
+
+class _Site(NamedTuple):
+    """A point where the loss has been evaluated."""
+
+    point: Point
+    eta: Array
+    residual: Array
+
+
+class _Walk(NamedTuple):
+    site: _Site
+    start: Point  # Of the next solve: the site's point, or a guess at the next lambda's.
+    guessed: Array
+    cut: Array  # Whether the last step was shortened, and so left coefficients short of zero.
+    past: Point  # The last solution, and its lambda.
+    past_lam: Array
+    lam: Array
+    decrease: Array  # What the last solve at this lambda predicted.
+    steps: Array
+    passes: Array
+    index: Array
+    stretch: Any
+
+
+class _Era(NamedTuple):
+    """The walk under one Hessian."""
+
+    walk: _Walk
+    memory: Any
+    age: Array
+    over: Array
+
+
+def newton_lane(lane: Lane, setting: Setting) -> Stretch:
+    return _Newton(lane, setting).run()
+
+
+class _Newton:
+    def __init__(self, lane: Lane, setting: Setting) -> None:
+        self.lane, self.setting, self.family = lane, setting, setting.family
+        self.block, self.numbers = scaled_block(lane), Numbers(*lane.numbers)
+        self.unit, self.dtype = ElasticNet(*lane.table[2:, None]), lane.coef.dtype
+        self.count, self.max_iter = self.numbers.count.astype(jnp.uint32), self.numbers.max_iter.astype(jnp.int32)
+
+    def run(self) -> Stretch:
+        lane, size, zero, endless = self.lane, len(self.lane.lambdas), np.int32(0), np.full((), np.inf, self.dtype)
+        site = self.evaluate(lane.coef)
+        blank = Stretch(
+            jnp.zeros((size, *lane.coef.shape), self.dtype),
+            jnp.zeros((size, 4), self.dtype),
+            jnp.zeros((size, *site.eta.shape), self.dtype) if self.setting.checked else None,
+        )
+        lam, no = self.aim(self.numbers.reach, np.uint32(0), zero), np.False_
+        walk = _Walk(site, site.point, no, no, site.point, endless, lam, endless, zero, zero, np.uint32(0), blank)
+        start = walk, self.numbers.null, np.full((), FIRST_CURVATURE, self.dtype)
+        return lax.while_loop(lambda carry: carry[0].index < self.count, lambda carry: self.era(*carry), start)[
+            0
+        ].stretch
+
+    def evaluate(self, coef: Array) -> _Site:
+        eta = self.lane.offset + self.block.times(coef)
+        residual = self.family.residual(eta, self.lane.sample)
+        return _Site(Point(coef, self.block.pull(residual)), eta, residual)
+
+    def aim(self, reach: Array, index: Array, passes: Array) -> Array:
+        target = get(self.lane.lambdas, index)
+        return jnp.where(
+            (reach > target) & (passes < self.max_iter) & ((target > 0) | (reach == np.inf)), reach, target
+        )
+
+    def era(self, walk: _Walk, null: Array, hardness: Array) -> tuple[_Walk, Array, Array]:
+        """Form the model at the current site, and walk on for as long as it serves."""
+        origin = walk
+
+        def loss() -> Array:
+            return jnp.maximum(self.family.total(origin.site.eta, self.lane.sample), 1e-6 * self.numbers.null)
+
+        # At infinity the null model itself is being fitted.
+        null = lax.cond(walk.lam == np.inf, loss, lambda: null)
+        model = Model(self.lane, self.setting, self.block, walk.site.eta, walk.site.residual, null)
+        unit = in_units(self.unit, model.scale, null)
+        start = _Era(walk, model.memory(hardness, unit.at(walk.lam).l2), np.int32(0), np.False_)
+        end = lax.while_loop(
+            lambda era: ~era.over & (era.walk.index < self.count),
+            lambda era: self.step(era, origin, model, unit, null),
+            start,
+        )
+        return end.walk, null, model.hardness(end.memory)
+
+    def step(self, era: _Era, origin: _Walk, model: Model, unit: ElasticNet, null: Array) -> _Era:
+        """Minimise the model once. Then either finish this lambda, or move there."""
+        walk, tol, twice = era.walk, self.numbers.tol, 2 * null * model.scale
+        exact = (walk.lam == 0) | (walk.lam == np.inf) | (tol <= EXACT_TOL)
+        # The null model's objective is 1/2.
+        goal = jnp.where(exact, 0, _MARGIN * tol / 2)
+        start = Point(walk.start.coef * model.scale, walk.start.pull / twice)
+        found = model.minimise(unit.at(walk.lam), start, era.memory, goal, self.max_iter - walk.passes)
+        best = Point(from_units(found.point.coef, self.unit, model.scale), found.point.pull * twice)
+        passes = walk.passes + jnp.maximum(found.passes, 1)
+
+        fresh = (era.age <= 1) | (self.family.reach == np.inf)
+        floor = rounding_level(abs(start.coef).sum())
+        gain = found.decrease + found.error
+        stalled = fresh & (found.decrease >= walk.decrease / 2) & (gain <= 1e-3 * default_tol(self.dtype))
+        converged = ~walk.guessed & (stalled | ((gain <= 2 * goal + floor**2) & ~(walk.cut & (found.passes > 0))))
+        spent = (passes >= self.max_iter) | (walk.steps >= _MOST_STEPS) | jnp.isnan(gain)
+        done = converged | (spent & ~walk.guessed)
+        converged |= gain <= tol / 2
+
+        kkt = abs(found.violation * twice).max() * lax.rsqrt(2 * null)
+        report = jnp.array([converged, kkt, passes, null], self.dtype)
+        row = Stretch(walk.site.point.coef, report, walk.site.residual if self.setting.checked else None)
+        stretch = jax.tree.map(lambda rows, value: put(rows, walk.index, value), walk.stretch, row)
+        # The rows stay out of the branches, which would copy them.
+        light = walk._replace(passes=passes, stretch=None)
+        after = lax.cond(
+            done,
+            lambda: self.advance(light, best._replace(coef=best.coef * found.kept), model, twice, floor),
+            lambda: self.move(light, best, found._replace(memory=None), null),
+        )
+
+        age = era.age + ~done
+        moved = abs(after.site.eta - origin.site.eta).max()
+        old = (after.lam <= _AGEING * origin.lam) & (moved > self.family.reach)
+        slow = ~done & (after.cut | (found.decrease > _SLOW * walk.decrease) | (walk.lam == np.inf))
+        over = (self.family.reach < np.inf) & (age > 0) & (old | slow | (~done & (not self.setting.gram)))
+        return _Era(after._replace(stretch=stretch), found.memory, age, over)
+
+    def advance(self, walk: _Walk, best: Point, model: Model, twice: Array, floor: Array) -> _Walk:
+        """Go on to the next lambda, with a guess at its solution."""
+        grouped = self.setting.grouped
+        arrived = ~(walk.lam > get(self.lane.lambdas, walk.index))
+        index, passes = walk.index + arrived, walk.passes * ~arrived
+        pull = best.pull * (abs(best.pull) > floor * twice)
+        levels = self.unit.entry_levels(*(sizes(array, True) if grouped else array for array in (best.coef, pull)))
+        lam = self.aim(next_reach(walk.lam, levels.max()), index, passes)
+
+        length = jnp.where(walk.past_lam < np.inf, (walk.lam - lam) / nonzero(walk.past_lam - walk.lam), 0)
+        length = jnp.where(length <= 2, length, 0)
+        ahead = jax.tree.map(lambda new, old: new + length * (new - old), best, walk.past)
+        coef = held_on_piece(self.unit, best.coef, ahead.coef, grouped)
+        start = Point(coef, ahead.pull - model.times((coef - ahead.coef) * model.scale) * twice)
+        endless = np.full((), np.inf, self.dtype)
+        return _Walk(
+            walk.site, start, np.True_, np.False_, best, walk.lam, lam, endless, np.int32(0), passes, index, None
+        )
+
+    def move(self, walk: _Walk, best: Point, found: Minimum, null: Array) -> _Walk:
+        """Evaluate the model's minimum, and shorten the step until the objective falls."""
+        old, penalty, sample = walk.site, self.unit.at(walk.lam), self.lane.sample
+        expected = jnp.where(walk.guessed, 0, 2 * null * found.decrease)
+        negligible = abs(found.decrease) < np.finfo(self.dtype).eps ** 0.5
+
+        def attempt(carry: tuple[_Site, Array, Array, Array]) -> tuple[_Site, Array, Array, Array]:
+            _, _, length, tries = carry
+            site = self.evaluate(
+                jnp.where(tries == 0, best.coef * found.kept, old.point.coef + length * (best.coef - old.point.coef))
+            )
+            # On a short step the slopes at its ends give the change cheaply, and without cancellation.
+            by_slopes = -((site.point.pull + old.point.pull) * (site.point.coef - old.point.coef)).sum() / 2
+            if self.family.reach < np.inf:
+                by_slopes = lax.cond(
+                    (abs(site.eta - old.eta).max() <= self.family.reach) | (negligible & ~walk.guessed),
+                    lambda: by_slopes,
+                    lambda: self.family.total(site.eta, sample) - self.family.total(old.eta, sample),
+                )
+            rise = by_slopes + change(penalty, old.point.coef, site.point.coef, self.setting.grouped)
+            rounding = np.finfo(self.dtype).eps * null * negligible
+            return site, rise <= rounding - 0.1 * length * expected, length * 0.4, tries + 1
+
+        # A bad guess is simply dropped.
+        most = jnp.where(walk.guessed, 1, _MOST_CUTS)
+        first = old, np.False_, np.ones((), self.dtype), np.int32(0)
+        site, fell, _, tries = lax.while_loop(lambda carry: ~carry[1] & (carry[3] < most), attempt, first)
+        site = jax.tree.map(lambda new, kept: jnp.where(fell, new, kept), site, old)
+        return walk._replace(
+            site=site,
+            start=site.point,
+            guessed=np.False_,
+            cut=tries > 1,
+            decrease=jnp.where(walk.guessed, np.inf, found.decrease).astype(self.dtype),
+            steps=walk.steps + jnp.where(fell | walk.guessed, 1, _MOST_STEPS // 3).astype(jnp.int32),
+        )

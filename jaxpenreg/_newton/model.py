@@ -1,0 +1,124 @@
+"""The quadratic model of the loss at one point, in the solver's units, and its penalized minimum."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpenreg._arrays import Array, nonzero
+from jaxpenreg._newton.grouping import separable, sizes
+from jaxpenreg._newton.lane import Lane, Setting
+from jaxpenreg._penalties import ElasticNet, is_free
+from jaxpenreg._solver.certificate import damping, least_curvature, rounding_level
+from jaxpenreg._solver.descent import descend, initial_state
+from jaxpenreg._solver.problem import Point, Quadratic
+from jaxpenreg._solver.products import descend_by_products
+from jaxpenreg._solver.rows import choose, combine, get
+
+# The share of its error that a solve by products may leave, when the model itself is only approximate.
+_FORCING = 1e-3
+
+
+class Minimum(NamedTuple):
+    point: Point
+    kept: Array  # False for a group that has lost its length, and should lose the rest in a full step.
+    decrease: Array  # How far below the start it lies.
+    error: Array  # How much further the model's true minimum may lie.
+    violation: Array  # At the start.
+    passes: Array
+    memory: Any
+
+
+class Model:
+    """The Hessian at `eta`. The solver sees `coef * scale` and the objective over twice `null`: a unit diagonal."""
+
+    def __init__(self, lane: Lane, setting: Setting, block: Any, eta: Array, residual: Array, null: Array) -> None:
+        family, self._setting = setting.family, setting
+        _, turn = jax.linearize(lambda eta: -family.residual(eta, lane.sample), eta)
+        # A loss may be straight where it stands, as Huber's is far out. A trace of curvature keeps the step finite.
+        least = damping(eta.dtype) * (residual * residual / nonzero(lane.weights)).sum() / null * lane.weights
+
+        def bend(move: Array) -> Array:
+            return turn(move) + least * move
+
+        if setting.gram:
+            gram = _gram(bend, block.matrix, len(eta))
+            diagonal = gram.diagonal().reshape(lane.coef.shape)
+        else:
+            diagonal = block.squares(family.diagonal(eta, lane.sample) + least)
+        if setting.grouped:
+            diagonal = diagonal.mean(axis=0, keepdims=True)
+        root = jnp.broadcast_to(jnp.sqrt(jnp.where(diagonal > 0, diagonal, 2 * null)), lane.coef.shape)
+        self.scale, self.sweeps = root * lax.rsqrt(2 * null), setting.gram and not setting.grouped
+        if setting.gram:
+            self._gram = gram / root.ravel() / root.reshape(-1, 1)
+        if self.sweeps:
+            self._curvature = least_curvature(self._gram)
+        self._product = lambda coef: block.pull(bend(block.times(coef / root))) / root
+
+    def times(self, coef: Array) -> Array:
+        if not self._setting.gram:
+            return self._product(coef)
+        flat = coef.ravel()
+        return combine(lambda j: get(self._gram, j), flat, choose(flat != 0)).reshape(coef.shape)
+
+    def memory(self, hardness: Array, ridge: Array) -> Any:
+        """The solver's state for this model, from what it learnt about the last one."""
+        if not self.sweeps:
+            return hardness
+        state = initial_state(Quadratic(self._gram, self.scale.ravel()))
+        return state._replace(factor=state.factor._replace(ridge=ridge.ravel()), factored=hardness == 0)
+
+    def hardness(self, memory: Any) -> Array:
+        """An estimate of the least eigenvalue, which is 0 once sweeps have needed their factor."""
+        return (~memory.factored).astype(self.scale.dtype) if self.sweeps else memory
+
+    def minimise(self, penalty: ElasticNet, start: Point, memory: Any, tol: Array, max_passes: Array) -> Minimum:
+        shape, grouped = start.coef.shape, self._setting.grouped
+        local, reflect = separable(penalty, start) if grouped else (penalty, lambda values: values)
+        first = jax.tree.map(reflect, start)
+        if grouped:
+            first = first._replace(coef=jnp.zeros_like(first.coef).at[:1].set(sizes(start.coef, True)))
+        local, first = jax.tree.map(lambda array: jnp.broadcast_to(array, shape).ravel(), (local, first))
+        floor = rounding_level(abs(first.coef).sum())
+
+        if self.sweeps:
+            state = memory._replace(point=first, assessment=memory.assessment._replace(floor=floor))
+            memory, passes = descend(self._gram, self._curvature, local, state, tol, max_passes)
+            last, error = memory.point, memory.assessment.error
+        else:
+            last, error, memory, passes = descend_by_products(
+                lambda flat: reflect(self.times(reflect(flat.reshape(shape)))).ravel(),
+                memory,
+                local,
+                first,
+                tol,
+                0 if self._setting.family.reach == np.inf and not grouped else _FORCING,
+                max_passes,
+            )
+
+        move, violation = last.coef - first.coef, local.violation(*first)
+        net = (first.pull + last.pull - local.l2 * (first.coef + last.coef)) / 2
+        decrease = (move * net - local.l1 * (abs(last.coef) - abs(first.coef))).sum()
+        dust = is_free(local, last.coef) & (abs(last.coef) * (1 + local.l2) <= 8 * floor)
+        coef, pull = jnp.where(dust, 0, last.coef).reshape(shape), last.pull.reshape(shape)
+        kept = np.True_
+        if grouped:
+            # A small group's ridge term hides that it points the wrong way.
+            error = jnp.maximum(error, violation @ violation / 2 / (1 + penalty.l2.max()))
+            kept = (coef[:1] != 0) | (penalty.l1[:1] == 0)
+        point = Point(reflect(coef), reflect(pull))
+        return Minimum(point, kept, decrease, error, violation.reshape(shape), passes, memory)
+
+
+def _gram(bend: Any, columns: Array, n_outputs: int) -> Array:
+    """The (K C, K C) Hessian in the coefficients, from `bend`, its product in the (K, n) linear predictor."""
+
+    def rows(output: Array) -> Array:
+        images = jax.vmap(lambda column: bend(output[:, None] * column))(columns)
+        return (images.reshape(-1, columns.shape[1]) @ columns.T).reshape(len(columns), -1)
+
+    outputs = jnp.eye(n_outputs, dtype=columns.dtype)
+    return rows(outputs[0]) if n_outputs == 1 else lax.map(rows, outputs).reshape(n_outputs * len(columns), -1)

@@ -1,0 +1,223 @@
+"""Walk one lane down its lambdas on the columns that matter, and check all the others a stretch at a time.
+
+A round picks the most urgent columns, solves a stretch of lambdas on them, and keeps the solutions up to the first at
+which a column outside would move. When the support crowds the working set, the host triples it. A traced program cannot
+change sizes, so it finishes on all the columns.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpenreg._arrays import Array, namespace, nonzero, set_at
+from jaxpenreg._backends import Backend
+from jaxpenreg._design.storage import Storage
+from jaxpenreg._inputs import Job
+from jaxpenreg._newton.grouping import sizes
+from jaxpenreg._newton.lane import Lane, Numbers, Setting, Stretch, least_squares_lane
+from jaxpenreg._newton.loop import newton_lane
+from jaxpenreg._penalties import ElasticNet
+from jaxpenreg._solver.certificate import rounding_level
+from jaxpenreg._solver.lane import LONGEST_FALL, Limits
+
+# The lambdas in one round. Their check is one matrix product.
+_STRETCH = 20
+# The most coefficients in a first working set, and in a Hessian that is formed.
+_FIRST_SIZE, _GRAM_SIZE = 1024, 3072
+# A working set is crowded when this share of it cannot be swapped out, or after this many rounds at one lambda.
+_CROWDED, _MOST_STALLS = 0.8, 16
+
+
+class Training(NamedTuple):
+    """One training set. Its p + 1 columns end with the intercept, and are scaled to unit spread."""
+
+    centre: Array
+    factor: Array
+    coef: Array  # (K, p + 1): the null model, or a guess at it.
+    offset: Array  # (K, n)
+    weights: Array
+    sample: Any
+    null: Array  # The loss at `coef`, or 1 if that is 0.
+    residual: Array  # At `coef`.
+
+
+class Trail(NamedTuple):
+    """L solutions on the scaled columns."""
+
+    coef: Array  # (L, K, U), whose last column is the intercept.
+    columns: Array | None  # (U - 1,), or None for all p.
+    report: Array  # (L, 4), as in `Stretch`.
+
+
+class _Progress(NamedTuple):
+    index: Array
+    coef: Array  # (K, p + 1) to start from.
+    urgency: Array  # (p + 1,): infinite for a column that must be in the working set.
+    reach: Array
+    null: Array
+    stalls: Array
+
+
+class Walker:
+    def __init__(self, backend: Backend, job: Job, storage: Storage, n_rows: int, limits: Limits) -> None:
+        self._backend, self._job, self._storage, self._n_rows, self._limits = backend, job, storage, n_rows, limits
+        self._xp, self._n_columns = namespace(job.data.y), job.data.X.shape[1]
+        self._n_outputs = max((1, *job.task.outputs))
+        self._whole = backend.capacity(self._n_columns + 1)
+        # The lasso keeps no more columns than there are rows.
+        self._first = self._capacity(min(2 * n_rows + 32, max(_FIRST_SIZE // self._n_outputs, 64)))
+        if self._xp is jnp and not storage.is_dense(self._first):
+            self._first = self._whole
+        all_columns = functools.partial(storage.block, np.arange(self._whole), n_rows)
+        self._all_columns = functools.cache(all_columns) if self._xp is np else all_columns
+
+    def _capacity(self, size: int) -> int:
+        return self._whole if 2 * size > self._whole else self._backend.capacity(size)
+
+    def levels(self, training: Training, unit: ElasticNet, residual: Array) -> Array:
+        """For (B, K, n) residuals: the (B, p) lambdas below which each column would leave zero."""
+        xp, job, n_columns = self._xp, self._job, self._n_columns
+        if job.model.intercept:
+            # Centring the residual stands in for centring every column.
+            residual = residual - training.weights * residual.sum(axis=2, keepdims=True)
+        flat = residual.reshape(-1, self._n_rows)[:, : job.data.X.shape[0]]
+        pull = self._storage.pull(flat).reshape(len(residual), -1, n_columns)
+        if job.model.bounded:
+            pull *= xp.where(pull > 0, unit.upper[:-1] > 0, unit.lower[:-1] < 0)
+        pull = sizes(pull, job.task.grouped)
+        levels = pull[:, 0] if pull.shape[1] == 1 else pull.max(axis=1)
+        levels *= (training.factor * (unit.l1 > 0) / nonzero(unit.l1))[:-1]
+        return levels
+
+    def walk(self, training: Training, unit: ElasticNet, lambdas: Array, valid: Array) -> Trail:
+        """Solve at each of the falling `lambdas` times `unit`, or at none unless `valid`."""
+        xp, dtype = self._xp, training.coef.dtype
+        table = xp.stack([training.centre, training.factor, *unit])
+        urgency = xp.zeros(self._n_columns + 1, dtype)
+        if self._first < self._whole:
+            urgency = self._urgency(table, training.coef, self.levels(training, unit, training.residual[None])[0])
+        index = xp.where(valid, 0, len(lambdas)).astype(np.int32)
+        start = _Progress(index, training.coef, urgency, xp.full((), np.inf, dtype), training.null, xp.int32(0))
+        if xp is np:
+            return self._on_host(training, table, lambdas, start)
+        return self._traced(*lax.stop_gradient((training, table, lambdas, start)))
+
+    def _on_host(self, training: Training, table: Array, lambdas: Array, progress: _Progress) -> Trail:
+        capacity, n_columns, kept = self._first, self._n_columns, []
+        while (index := progress.index) < len(lambdas):
+            while capacity < self._whole and self._crowded(progress, capacity):
+                capacity, progress = self._capacity(3 * capacity), progress._replace(stalls=np.int32(0))
+            # Without checks a stretch can be longer, if it stays small and short enough to interrupt.
+            size = 128 if capacity == self._whole and capacity * self._n_outputs * self._n_rows < 2**24 else _STRETCH
+            columns, stretch, progress = self._round(training, table, lambdas, progress, capacity, size)
+            coef = stretch.coef[: progress.index - index]
+            used = np.flatnonzero(coef.any(axis=(0, 1)))
+            kept.append((index, columns[used], coef[..., used], stretch.report[: len(coef)]))
+            self._backend.advance(len(coef) / len(lambdas))
+
+        union = np.unique(np.concatenate([[n_columns], *(columns for _, columns, _, _ in kept)]))
+        trail = Trail(np.zeros((len(lambdas), self._n_outputs, len(union))), union[:-1], np.zeros((len(lambdas), 4)))
+        for index, columns, coef, report in kept:
+            trail.coef[index : index + len(coef), :, union.searchsorted(columns)] = coef
+            trail.report[index : index + len(coef)] = report
+        return trail
+
+    def _traced(self, training: Training, table: Array, lambdas: Array, progress: _Progress) -> Trail:
+        count, dtype = len(lambdas), table.dtype
+
+        def extend(carry: tuple[_Progress, Array, Array], capacity: int, size: int) -> tuple[_Progress, Array, Array]:
+            progress, coef, report = carry
+            columns, stretch, after = self._round(training, table, lambdas, progress, capacity, size)
+            rows = progress.index + jnp.arange(size)
+            rows = jnp.where(rows < after.index, rows, count)
+            wide = jnp.zeros((size, *progress.coef.shape), dtype).at[..., columns].set(stretch.coef)
+            return after, coef.at[rows].set(wide, mode="drop"), report.at[rows].set(stretch.report, mode="drop")
+
+        carry = progress, jnp.zeros((count, *progress.coef.shape), dtype), jnp.zeros((count, 4), dtype)
+        if self._first < self._whole:
+            carry = lax.while_loop(
+                lambda carry: (carry[0].index < count) & ~self._crowded(carry[0], self._first),
+                lambda carry: extend(carry, self._first, min(_STRETCH, count)),
+                carry,
+            )
+        _, coef, report = extend(carry, self._whole, count)
+        return Trail(coef, None, report)
+
+    def _crowded(self, progress: _Progress, capacity: int) -> Array:
+        return ((progress.urgency == np.inf).sum() > _CROWDED * capacity) | (progress.stalls > _MOST_STALLS)
+
+    def _urgency(self, table: Array, coef: Array, levels: Array) -> Array:
+        xp, (_, factor, l1, *_) = self._xp, table
+        needed = ((coef != 0).any(axis=0) | ((l1 == 0) & (factor > 0)))[:-1]
+        return xp.append(xp.where(needed, np.inf, levels), xp.full(1, np.inf, levels.dtype))
+
+    def _round(
+        self, training: Training, table: Array, lambdas: Array, progress: _Progress, capacity: int, size: int
+    ) -> tuple[Array, Stretch, _Progress]:
+        xp, checked = self._xp, capacity < self._whole
+        places = progress.index + xp.arange(size)
+        # After a round that kept nothing, only the next lambda matters.
+        count = xp.minimum(xp.where((progress.stalls > 0) & checked, 1, size), len(lambdas) - progress.index)
+        ahead = lambdas[xp.minimum(places, len(lambdas) - 1)]
+        if not checked:
+            columns = xp.arange(self._n_columns + 1)
+        elif xp is np:
+            columns = np.sort(progress.urgency.argpartition(-capacity)[-capacity:])
+        else:
+            columns = lax.top_k(progress.urgency, capacity)[1]
+        stretch = self._solve(training, table, ahead, count, progress, columns, capacity)
+
+        passed, last, urgency = count, count - 1, progress.urgency
+        if checked:
+            assert stretch.residual is not None
+            unit = ElasticNet(*table[2:])
+            levels = self.levels(training, unit, stretch.residual[:count] if xp is np else stretch.residual)
+            inside = xp.minimum(columns, self._n_columns - 1)
+            # The intercept's place would hide the last column, so it stands for another column of the set.
+            inside = xp.where(columns < self._n_columns, inside, inside.min())
+            own = levels[:, inside]
+            levels = set_at(levels, (slice(None), inside), 0)
+            slack = 4 * rounding_level(xp.ones((), table.dtype)) * xp.sqrt(2 * stretch.report[0, 3])
+            failed = (levels.max(axis=1) - ahead[: len(levels)]) * unit.l1.max() > slack
+            passed = xp.minimum(xp.append(failed, True).argmax(), count)
+            last = xp.minimum(passed, count - 1)
+            levels = set_at(xp.maximum(levels[last], levels[count - 1]), inside, xp.maximum(own[last], own[count - 1]))
+
+        coef = set_at(xp.zeros_like(progress.coef), (slice(None), columns), stretch.coef[last])
+        if checked:
+            urgency = self._urgency(table, coef, levels)
+        reach = ahead[last] * xp.where(passed == count, LONGEST_FALL, 1).astype(ahead.dtype)
+        index, stalls = (progress.index + passed).astype(np.int32), (progress.stalls + 1) * (passed == 0)
+        return columns, stretch, _Progress(index, coef, urgency, reach, stretch.report[last, 3], stalls)
+
+    def _solve(
+        self,
+        training: Training,
+        table: Array,
+        lambdas: Array,
+        count: Array,
+        progress: _Progress,
+        columns: Array,
+        capacity: int,
+    ) -> Stretch:
+        xp, task, padded, checked = self._xp, self._job.task, self._backend.padded, capacity < self._whole
+        size = capacity * self._n_outputs
+        # With far more columns than rows, a product with them costs less than one with their Gram.
+        gram = self._storage.is_dense(capacity) and size <= _GRAM_SIZE and capacity <= max(4 * self._n_rows, 256)
+        lane = Lane(
+            self._storage.block(columns, self._n_rows) if checked else self._all_columns(),
+            padded(table[:, columns], (len(table), capacity)),
+            padded(progress.coef[:, columns], (self._n_outputs, capacity)),
+            training.offset,
+            training.weights,
+            training.sample,
+            lambdas,
+            xp.array(Numbers(count, progress.reach, progress.null, *self._limits), table.dtype),
+        )
+        linear = gram and task.family.reach == np.inf and not task.outputs
+        setting = Setting(task.family, task.grouped, gram, checked)
+        stretch = self._backend.call(least_squares_lane if linear else newton_lane, lane, setting)
+        return stretch._replace(coef=stretch.coef[..., : len(columns)])
