@@ -1,7 +1,9 @@
+import dataclasses
 import io
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -61,3 +63,22 @@ def test_an_empty_path_and_bad_requests(ax):
         jpr.plot.coefficients(path, against="lambda")
     with pytest.raises(ValueError, match="each of the 8 columns"):
         jpr.plot.coefficients(path, names=["a"])
+
+
+def test_a_frame_names_the_lines(ax):
+    jpr.plot.coefficients(jpr.fit_path(pd.DataFrame(X, columns=list("abcdefgh")), Y), ax=ax)
+    assert {text.get_text() for text in ax.texts} == set("abcdefgh")
+
+
+@pytest.mark.parametrize(("classes", "output", "factor"), [(None, None, 5), (None, 1, -4), (("a", "$b$"), "$b$", -4)])
+def test_several_outputs_give_their_norm_or_the_chosen_one(ax, classes, output, factor):
+    single = jpr.fit_path(X, Y)
+    with pytest.raises(ValueError, match="output applies only"):
+        jpr.plot.coefficients(single, output=0)
+    coef = abs(single.coef)
+    path = dataclasses.replace(single, coef=coef[..., None] * [3, -4], intercept=np.zeros((100, 2)), classes=classes)
+    jpr.plot.coefficients(path, output=output, ax=ax)
+    (line,) = (line for line in ax.lines if line.get_label() == "x1")
+    assert_allclose(line.get_ydata(), factor * coef[:, 1] * X[:, 1].std())
+    with pytest.raises(ValueError, match="output must be one of"):
+        jpr.plot.coefficients(path, output="c")

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NoReturn
 
 import jax
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     root = parser()
     options = root.parse_args(arguments)
     if options.command is None:
-        root.print_help()
+        root.print_help(sys.stderr)
         return 2
     try:
         from jaxpenreg.cli._commands import COMMANDS
@@ -60,7 +60,11 @@ def script() -> NoReturn:
     with tempfile.TemporaryDirectory(prefix="jaxpenreg-", ignore_cleanup_errors=True) as scratch:
         tempfile.tempdir = scratch
         try:
-            status = ThreadPoolExecutor(1).submit(main).result()
+            work = ThreadPoolExecutor(1).submit(main)
+            # On Windows, Ctrl-C cannot end a wait that has no limit.
+            while not work.done():
+                wait([work], timeout=0.1)
+            status = work.result()
         except KeyboardInterrupt:
             print(_SHOW_CURSOR * sys.stderr.isatty(), file=sys.stderr)
             note("Interrupted.", "error")

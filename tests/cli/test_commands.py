@@ -147,7 +147,7 @@ def environment(tmp_path):
     if sys.platform != "linux":
         pytest.skip("moves the cache folder and sends signals as on Linux")
     (tmp_path / "scratch").mkdir()
-    own = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    own = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_COMP", "PYTHONUNBUF"))}
     places = {"XDG_CACHE_HOME": tmp_path, "TMPDIR": tmp_path / "scratch", "PYTHONPATH": Path(jpr.__file__).parents[1]}
     return own | {name: str(place) for name, place in places.items()}
 
