@@ -69,6 +69,8 @@ def _add_columns(command: argparse.ArgumentParser) -> None:
 def _add_model(command: argparse.ArgumentParser, *, several: bool) -> None:
     add = command.add_argument_group("model").add_argument
     add("--family", choices=_FAMILIES, help="default: gaussian for numbers, binomial or multinomial for text")
+    add("--grouped", action="store_const", const=True, help="keep or drop a feature for all classes or targets at once")
+    add("--ties", choices=("breslow", "efron"), help="for Cox: how to treat events at the same time (breslow)")
     add("--method", choices=("elastic_net", *STEP_OPTIONS), default="elastic_net", help="default: elastic_net")
     ratio = "from 0 (ridge) to 1 (lasso, the default)"
     if several:

@@ -22,7 +22,7 @@ from jaxpenreg.cli._cells import Cells
 from jaxpenreg.cli._features import Recipe, Training, Variable, prepare, prepare_new
 from jaxpenreg.cli._tables import Table, tidy
 
-_ELASTIC_NET = ("l1_ratio", "lambdas", "n_lambdas", "lambda_min_ratio", "tol", "max_iter")
+_ELASTIC_NET = ("l1_ratio", "lambdas", "n_lambdas", "lambda_min_ratio", "tol", "max_iter", "grouped", "ties")
 _PICTURES = ("png", "svg", "pdf")
 _PATHS: dict[str, Callable[..., Path]] = {
     "elastic_net": jpr.fit_path,
@@ -128,12 +128,14 @@ def _keywords(options: Namespace, table: Table, training: Training) -> dict[str,
         keywords["penalty_factor"] = [float(item.name not in free) for item in variables for _ in item.feature_names]
 
     own = STEP_OPTIONS.get(options.method, ())
-    foreign = [*_ELASTIC_NET, "family", "offset", "penalty_factor"] if own else ["max_steps"]
+    foreign = [*_ELASTIC_NET, "family", "offset", "strata", "penalty_factor"] if own else ["max_steps"]
     for name in keywords.keys() & {*foreign, *["step"] * ("step" not in own)}:
         flag = {"penalty_factor": "unpenalized", "family": f"family {training.family}"}.get(name, name)
         raise ValueError(f"--{flag.replace('_', '-')} does not apply to --method {options.method}.")
     if "max_steps" in keywords:
         keywords[own[0]] = keywords.pop("max_steps")
+    if sys.stderr.isatty() and (options.command == "cv" or not own):
+        keywords["progress"] = True
     return keywords
 
 
