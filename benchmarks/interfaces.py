@@ -74,7 +74,10 @@ def estimator_rows(workloads: list[str], repeats: int) -> Iterator[Row]:
         lam = jpr.fit_path(X, y, n_lambdas=1).lambdas[0] / 10
         pairs = {
             "fit": (Lasso(lam, standardize=True), partial(jpr.fit, X, y, lam, tol=TOL)),
-            "cross_validate": (LassoCV(cv=10, standardize=True), partial(jpr.cross_validate, X, y, folds=folds, tol=TOL)),
+            "cross_validate": (
+                LassoCV(cv=10, standardize=True),
+                partial(jpr.cross_validate, X, y, folds=folds, tol=TOL),
+            ),
         }
         for name, (estimator, function) in pairs.items():
             calls = partial(estimator.fit, X, y), function

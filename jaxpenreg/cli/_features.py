@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpenreg._arrays import Array
 from jaxpenreg.cli._cells import CellError, Cells, is_whole, sorted_levels
-from jaxpenreg.cli._terminal import listed, note
+from jaxpenreg.cli._terminal import counted, listed, note
 
 MISSING_LEVEL = "(missing)"
 _CLASSIFIERS = ("binomial", "multinomial")
@@ -204,8 +204,8 @@ def _usable_rows(cells: Cells, required: dict[str, Array], features: dict[str, A
     incomplete = np.any(list(gaps.values()), axis=0)
     if missing is None:
         raise ValueError(
-            f"{table.place(int(incomplete.argmax()))} is the first of {incomplete.sum()} rows with missing values, in "
-            f"{counts}. Add --missing drop to leave those rows out, or --missing fill to fill in the features."
+            f"Values are missing in {counts}, first at {table.place(int(incomplete.argmax()))}. Add --missing drop to "
+            f"leave out {counted(incomplete.sum(), 'row')}, or --missing fill to fill in the features."
         )
     dropped = np.zeros(table.n_rows, bool)
     for name, gap in gaps.items():

@@ -16,7 +16,7 @@ from rich.table import Column, Table
 
 from jaxpenreg._results import CrossValidation, Fit, Path
 from jaxpenreg.cli._features import Recipe
-from jaxpenreg.cli._terminal import printable
+from jaxpenreg.cli._terminal import counted, printable
 
 _PROPERTIES = ("lambda_min", "lambda_1se", "l1_ratio_min", "l1_norm")
 # A spreadsheet would run a cell that starts like this, unless it is a number.
@@ -43,10 +43,8 @@ def print_tables(result: CrossValidation | Path, recipe: Recipe, n_rows: int) ->
     if method == "elastic_net":
         method = {1.0: "lasso", 0.0: "ridge"}.get(float(path.l1_ratio), f"elastic net at l1_ratio {path.l1_ratio:g}")
     folds = f", {len(result.fold_scores)} folds" if isinstance(result, CrossValidation) else ""
-    print(
-        printable(f"{', '.join(recipe.targets)}: {path.family} {method}, {n_rows} rows, ")
-        + f" {len(recipe.feature_names)} features{folds}"
-    )
+    size = f"{counted(n_rows, 'row')}, {counted(len(recipe.feature_names), 'feature')}{folds}"
+    print(printable(f"{', '.join(recipe.targets)}: {path.family} {method}, {size}"))
     if path.classes is not None and path.coef.ndim == 2:
         print(printable(f"The coefficients are log odds of {path.classes[1]!r} against {path.classes[0]!r}."))
     if isinstance(result, CrossValidation):
@@ -99,7 +97,7 @@ def _print_coefficients(fits: Mapping[str, Fit], path: Path, recipe: Recipe) -> 
     ]
     _print(["in order of entry", *fits], rows, text=(0,))
     if unused := len(names) - coef.any(axis=(1, 2)).sum():
-        print(f"Not shown: {unused} feature{'s' * int(unused > 1)} at zero.")
+        print(f"Not shown: {counted(unused, 'feature')} at zero.")
 
 
 def _number(value: Any) -> str:

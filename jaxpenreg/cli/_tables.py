@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxpenreg._arrays import Array
 from jaxpenreg.cli._reading import read_sheet
-from jaxpenreg.cli._terminal import listed, note
+from jaxpenreg.cli._terminal import counted, listed, note
 
 _ABSENT, _BLANK, _PUNCTUATION, _FILLED = range(4)
 _MOST_TITLE_ROWS = 100
@@ -62,14 +62,16 @@ class Table:
             # Among other rows, an empty one is a case whose values are all missing.
             self._rows, empty = np.arange(self._rows[0], self._rows[-1] + 1), empty[empty > self._rows[-1]]
         if len(empty):
-            note(f"Skipped {len(empty)} empty rows.")
+            note(f"Skipped {counted(len(empty), 'empty row')}.")
         self.n_rows, self.width = len(self._rows), len(header)
         self._name_columns(header)
 
     def plain_numbers(self, name: str, mark: str = ".") -> Array | None:
         """The column, if it has only blanks and bare numbers with this decimal mark. Most do, and DuckDB is fast."""
         if mark not in self._numbers:
-            cell = "COLUMNS(*)" if mark == "." else "replace(replace(COLUMNS(*), '.', '?'), ',', '.')"
+            # DuckDB would read a code such as 1_2 as 12.
+            cell = "replace(COLUMNS(*), '_', '?')"
+            cell = cell if mark == "." else f"replace(replace({cell}, '.', '?'), ',', '.')"
             self._numbers[mark] = self._each_cell(f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan'::DOUBLE)")
         values, states = (array[self._positions[name], self._rows] for array in (self._numbers[mark], self._states))
         known = np.isfinite(values)
@@ -122,7 +124,7 @@ class Table:
         self._rows = self._rows[len(above) :]
 
         if len(above):
-            note(f"Skipped {len(above)} title row{'s' * (len(above) > 1)} above the table.")
+            note(f"Skipped {counted(len(above), 'title row')} above the table.")
         has_header = (bool(named) or self._sheet.has_header) if options.header is None else options.header
         if has_header and not named and options.header is None and any(map(_NUMBER_LIKE.fullmatch, rows[first])):
             raise ValueError(f"{self.place(0)} could be names or data. Add --header or --no-header.")
@@ -138,13 +140,13 @@ class Table:
         long = (states[len(header) :] == _FILLED).any(axis=0)
         for row in np.flatnonzero((counts < needed) | long).tolist():
             advice = (
-                "Name every column, row names too, and put quotes round a cell that holds the separator."
+                "Name every column, row names too, and quote cells that hold the separator; or give --separator."
                 if long[row]
                 else "Complete or delete the row: a file holds one table, with no notes between or below its rows."
             )
             raise ValueError(
-                f"{self.place(row)} has {counts[row]} cell{'s' * int(counts[row] > 1)} between {self.separator!r}, "
-                f"but the table has {len(header)} columns. {advice}"
+                f"{self.place(row)} has {counted(counts[row], 'cell')} between {self.separator!r}, "
+                f"but the table has {counted(len(header), 'column')}. {advice}"
             )
 
     def _name_columns(self, header: list[str]) -> None:

@@ -15,6 +15,10 @@ def note(text: str, kind: str = "note") -> None:
     print(f"{kind}: {printable(text)}", file=sys.stderr)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def listed(names: Sequence[str]) -> str:
     rest = len(names) - _MOST_LISTED
     return ", ".join(map(repr, names[:_MOST_LISTED])) + (f" and {rest} more" if rest > 0 else "")

@@ -45,8 +45,8 @@ REFUSED = {
     "infinity": (with_cell("size", 3, "inf"), "line 5: column 'size' has 'inf'"),
     "overflow": (with_cell("size", 3, "1e999"), "line 5: column 'size' has '1e999'"),
     "text in the target": (with_cell("y", 0, "high"), "line 2: column 'y' has 'high'"),
-    "question mark": (with_cell("price", 7, "?"), "line 9 is the first of 1 rows with missing values, in 'price'"),
-    "after blank lines": ("\n\n" + with_cell("région", 7, ""), "line 11 is the first"),
+    "question mark": (with_cell("price", 7, "?"), "missing in 'price' (1), first at table.csv, line 9."),
+    "after blank lines": ("\n\n" + with_cell("région", 7, ""), "line 11."),
     "two marks": (with_cell("size", 3, "1,25"), "line 5: column 'size' has '1,25', but its decimal mark is '.'"),
     "either mark": ('a,y\n"1,250",1\n"2,500",2\n', "line 2: column 'a' has '1,250', which could be read two ways"),
     "either mark, by semicolons": ("a;y\n980;1\n1.250;2\n", "line 3: column 'a' has '1.250', which could be read"),
@@ -124,6 +124,11 @@ def test_commas_in_every_number_and_name_do_not_separate(run, separator):
 
 def test_semicolons_in_every_row_of_a_comma_file_do_not_separate(run):
     TABLE.assign(région=TABLE.région + ";a").to_csv("table.csv", index=False)
+    assert_array_equal(run("path", "table.csv", "-t", "y", "--json").json["coef"], jpr.fit_path(X, Y).coef)
+
+
+def test_codes_with_underscores_are_not_numbers(run):
+    TABLE.assign(région=TABLE.région.map({"east": "1_1", "north": "1_2", "west": "2_1"})).to_csv("table.csv")
     assert_array_equal(run("path", "table.csv", "-t", "y", "--json").json["coef"], jpr.fit_path(X, Y).coef)
 
 
