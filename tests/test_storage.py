@@ -9,9 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxpenreg as jpr
+from jaxpenreg import cli
+from jaxpenreg._families import find_family
+from tests.cli import sample
 from tests.problems import regression
 
 X, Y = regression()
@@ -120,3 +123,31 @@ def test_what_cannot_be_saved(file):
         jpr.save(dataclasses.replace(fit, classes=(Path("a"), Path("b"))), file)
     with pytest.raises(FileNotFoundError, match="absent"):
         jpr.save(fit, file.parent / "absent" / "model")
+
+
+class Squared:
+    def loss(self, eta, y):
+        return (eta - y) ** 2 / 2
+
+    def mean(self, eta):
+        return 2 * eta
+
+
+def test_a_family_of_ones_own_is_passed_again(file):
+    fit = dataclasses.replace(jpr.load(file), family=find_family(Squared()))
+    jpr.save(fit, file)
+    with pytest.raises(ValueError, match="family=Squared"):
+        jpr.load(file)
+    assert_array_equal(jpr.load(file, family=Squared()).predict(X), 2 * fit.predict(X, kind="link"))
+
+
+def test_version_1_stays_readable(tmp_path):
+    """The file is from `jaxpenreg cv --folds 3 --lambdas 1,0.1,0` on the sample table. Never write it again."""
+    file = Path(__file__).parent / "fixtures" / "version-1.jpr"
+    cv, design = jpr.load(file), np.column_stack([np.ones(60), sample.X])
+    assert cv.lambdas.tolist() == [1, 0.1, 0]
+    assert cv.fit_1se.feature_names == tuple(sample.NAMES)
+    (tmp_path / "new.csv").write_bytes(sample.CSV.encode())
+    assert cli.main(["predict", str(file), f"{tmp_path}/new.csv", "--index", "2", "-o", f"{tmp_path}/out.csv"]) == 0
+    least_squares = design @ np.linalg.lstsq(design, sample.Y)[0]
+    assert_allclose(pd.read_csv(tmp_path / "out.csv").prediction, least_squares, atol=1e-8)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from typing import SupportsIndex
 
 _MOST_LISTED = 12
 
@@ -15,7 +16,7 @@ def note(text: str, kind: str = "note") -> None:
     print(f"{kind}: {printable(text)}", file=sys.stderr)
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: SupportsIndex, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 

@@ -16,7 +16,7 @@ TABLE["y"] = (
     2 * TABLE["size"] + TABLE.price / 2000 + (TABLE.région == "west") - TABLE.open + rng.normal(size=60)
 ).round(4)
 NAMES = ["size", "price", "région=east", "région=north", "région=west", "open=true"]
-X = np.column_stack([TABLE[["size", "price"]], pd.get_dummies(TABLE.région), TABLE.open]).astype(float)
+X = np.column_stack([TABLE[["size", "price"]], pd.get_dummies(TABLE.région), TABLE.open]).astype(float, order="C")
 Y = TABLE.y.to_numpy()
 CSV = TABLE.to_csv(index=False, lineterminator="\n")
 

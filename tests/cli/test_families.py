@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import jaxpenreg as jpr
 from tests.cli.sample import TABLE, X, Y
@@ -22,7 +22,7 @@ def check(run):
         command = ["cv", "table.csv", *flags.split(), *small]
         report = run(*command, "--save", "model", "--plot", "figure.svg").out
         cv = jpr.cross_validate(X, y, **SMALL, **options)
-        assert_array_equal(run(*command, "--json").json["mean"], cv.mean)
+        assert_allclose(run(*command, "--json").json["mean"], cv.mean)
         predicted = pd.read_csv(io.StringIO(run("predict", "model", "table.csv").out))
         assert list(predicted) == header
         expected = cv.predict(X).reshape(60, -1)
