@@ -16,7 +16,7 @@ import jax
 from jaxpenreg.cli._arguments import parser
 from jaxpenreg.cli._terminal import note
 
-_SHOW_CURSOR = "\x1b[?25h"
+_RESTORE_TERMINAL = b"\r\x1b[2K\x1b[?25h"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -66,8 +66,8 @@ def script() -> NoReturn:
                 wait([work], timeout=0.1)
             status = work.result()
         except KeyboardInterrupt:
-            print(_SHOW_CURSOR * sys.stderr.isatty(), file=sys.stderr)
-            note("Interrupted.", "error")
+            # A progress bar may have taken over `sys.stderr`, and hidden the cursor.
+            os.write(2, _RESTORE_TERMINAL * os.isatty(2) + b"error: Interrupted.\n")
             status = 130
     # A plain exit would wait for that thread.
     os._exit(status)

@@ -142,6 +142,7 @@ def _keywords(options: Namespace, table: Table, training: Training) -> dict[str,
 def _in_terms_of_the_file(message: str, table: Table, training: Training) -> str:
     """A message of the library's, with the file's names and lines in place of arguments and indices."""
     message = re.sub(r"at row (\d+)", lambda row: f"in {table.place(training.rows[int(row[1])])}", message)
+    message = re.sub(r"family='(\w+)'", r"--family \1", message)
     names = training.recipe.feature_names
     message = re.sub(r"^Column (\d+) of X", lambda column: f"Column {names[int(column[1])]!r}", message)
     return re.sub(r"^y\b", lambda _: f"The target {training.recipe.targets[0]!r}", message)

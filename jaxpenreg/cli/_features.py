@@ -11,7 +11,6 @@ from jaxpenreg.cli._cells import CellError, Cells, is_whole, sorted_levels
 from jaxpenreg.cli._terminal import counted, listed, note
 
 MISSING_LEVEL = "(missing)"
-_CLASSIFIERS = ("binomial", "multinomial")
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def prepare(cells: Cells, options: Namespace) -> Training:
     if len(targets) > 1 and family != "gaussian":
         raise ValueError(f"Only --family gaussian takes several targets, but there are {listed(targets)}.")
 
-    required = {name: cells.labels(name) if family in _CLASSIFIERS else cells.numbers(name) for name in targets}
+    required = {name: _outcome(cells, name, family) for name in targets}
     for role, name in special.items():
         required[name] = cells.numbers(name) if role in ("weights", "offset") else cells.labels(name)
     unused = {*required, *table.find_all(options.drop)}
@@ -164,6 +163,14 @@ def _family(cells: Cells, targets: list[str], categorical: list[str], has_event:
     if name not in categorical and (reason := cells.why_not_categories(name)):
         raise ValueError(f"Column {name!r} holds {reason}. Make it plain numbers, or add --family multinomial.")
     return "binomial" if len(set(cells.labels(name)) - {""}) <= 2 else "multinomial"
+
+
+def _outcome(cells: Cells, name: str, family: str) -> Array:
+    if family not in ("binomial", "multinomial"):
+        return cells.numbers(name)
+    labels = cells.labels(name)
+    proportions = family == "binomial" and len(set(labels) - {""}) > 2 and cells.has_numbers(name)
+    return cells.numbers(name) if proportions else labels
 
 
 def _read_features(cells: Cells, names: list[str], categorical: list[str]) -> dict[str, Array]:

@@ -41,6 +41,11 @@ def test_two_labels(check):
     assert "log odds of 'low' against 'high'" in report
 
 
+def test_proportions(check):
+    y = (1 + RANK) / 64
+    check({"y": y}, "-t y --family binomial", y, ["prediction", "probability_1"], family="binomial")
+
+
 def test_numbered_classes_sort_by_value(check):
     y = np.array([2, 10, 30])[RANK // 20]
     header = ["prediction", "probability_2", "probability_10", "probability_30"]
