@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.optimize import nnls
 from sklearn import exceptions, linear_model
 from sklearn.base import clone
@@ -92,6 +93,16 @@ def test_one_alpha(name, weights, options, target):
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
 def test_a_grid_of_alphas(name, options, weights):
     assert_same_as_scikit_learn(name, {"alphas": 30, **TIGHT, **options}, X, y, sample_weight=weights)
+
+
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.coo_array])
+@pytest.mark.parametrize(("name", "options"), [("Lasso", {"alpha": 0.1}), ("ElasticNetCV", {"alphas": 30})], ids=str)
+def test_sparse_input(name, options, container):
+    thin = X * (abs(X) > 1)
+    assert_same_as_scikit_learn(name, options | TIGHT, container(thin), y, sample_weight=WEIGHTS)
+    thin[40, 2] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 40, column 2"):
+        getattr(estimators, name)().fit(container(thin), y)
 
 
 def test_folds_count_equally_even_when_their_sizes_would_choose_another_mix():

@@ -8,6 +8,7 @@ from jaxpenreg import estimators
 ESTIMATORS = [
     *(getattr(estimators, name)() for name in estimators.__all__ if name != "ConvergenceWarning"),
     estimators.GreedyRegressor(method="stagewise"),
+    estimators.ElasticNetGLM(family="poisson"),
 ]
 
 

@@ -4,7 +4,7 @@ import contextlib
 import numbers
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
@@ -17,8 +17,10 @@ from jaxpenreg import _dispatch
 from jaxpenreg._arrays import Array
 from jaxpenreg._checks import Checks, as_column, as_flag, as_scalar
 from jaxpenreg._frames import read_frame
+from jaxpenreg._results import Fit, Path
 
 Class = TypeVar("Class")
+Result = TypeVar("Result", Fit, Path)
 
 
 class ConvergenceWarning(_dispatch.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -99,6 +101,11 @@ class Estimator(BaseEstimator):
         if not np.all(converged):
             # People filter on these first words.
             warnings.warn(f"Objective did not converge. {self._advice}", ConvergenceWarning, stacklevel=3)
+
+    def _named(self, result: Result) -> Result:
+        """`result` with the column names that validation took off X."""
+        names = getattr(self, "feature_names_in_", None)
+        return result if names is None else replace(result, feature_names=tuple(names))
 
     def _link(self, X: ArrayLike) -> Array:
         check_is_fitted(self)

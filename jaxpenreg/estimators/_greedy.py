@@ -32,7 +32,7 @@ class _Greedy(Regressor):
 
     def _set_step(self, X: Array, y: Array, path: Path, fit: Fit) -> None:
         self._set_model(X, y, [fit.coef], [fit.intercept])
-        self.path_, self.n_steps_ = path, int(fit.n_iter)
+        self.path_, self.n_steps_ = self._named(path), int(fit.n_iter)
 
 
 @parameters

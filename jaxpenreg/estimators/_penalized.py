@@ -25,7 +25,7 @@ class Penalized(Estimator):
     max_iter: int = 1000
     tol: float = 1e-4
 
-    _takes_sparse: ClassVar = False
+    _takes_sparse: ClassVar = True
     _advice: ClassVar = (
         "You might want to increase the number of iterations, `max_iter`, or loosen `tol`. If neither helps, the "
         "columns are too nearly collinear: use a larger `alpha`, or an `l1_ratio` below 1."

@@ -39,11 +39,12 @@ class Segments(NamedTuple):
 
     def mean_squared_errors(self, X: Array, y: Array, weights: Array | None, alphas: Array) -> Array:
         """At any alphas, from the residuals at the knots alone: along a segment the error is a quadratic."""
-        residuals = y[:, None] - X @ self.coef.T - self.intercept
+        residuals = self.coef @ X.T
+        residuals += self.intercept[:, None]
+        residuals -= y
         if weights is not None:
-            residuals = (residuals * np.sqrt(weights / weights.mean())[:, None])[weights > 0]
-        squares = np.einsum("nl,nl->l", residuals, residuals)
-        with_next = np.append(np.einsum("nl,nl->l", residuals[:, :-1], residuals[:, 1:]), 0)
+            residuals = residuals[:, weights > 0] * np.sqrt(weights[weights > 0] / weights.mean())
+        squares, with_next = np.vecdot(residuals, residuals), np.append(np.vecdot(residuals[:-1], residuals[1:]), 0)
         before, after, share = at_lambdas(self.alphas, alphas)
         cross = 2 * share * (1 - share) * with_next[before]
         return ((1 - share) ** 2 * squares[before] + cross + share**2 * squares[after]) / len(y)

@@ -1,6 +1,7 @@
 """What the cross-validating estimators share: scikit-learn's splitters, `groups`, and the choice of a model."""
 
 import numbers
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -61,7 +62,8 @@ class Tuned(Estimator):
 
     def _choose_fit(self, result: CrossValidation) -> Fit:
         """The rule's model, as `cross_validate` chose it."""
-        self.cross_validation_ = result
+        named = {name: self._named(getattr(result, name)) for name in ("path", "fit_min", "fit_1se")}
+        self.cross_validation_ = result = replace(result, **named)
         return result.fit_1se if self.rule == "1se" else result.fit_min
 
 
