@@ -35,9 +35,10 @@ PLAIN = {"standardize": False, "tol": 1e-7}
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 def test_the_classifier_is_logistic_regression(n_classes, class_weight):
     labels = LABELS[n_classes]
-    ours = ElasticNetClassifier(0.05, l1_ratio=0, class_weight=class_weight, **PLAIN).fit(X, labels, WEIGHTS)
+    ours = ElasticNetClassifier(1 / WEIGHTS.sum(), l1_ratio=0, class_weight=class_weight, **PLAIN)
+    ours.fit(X, labels, WEIGHTS)
     options = {"solver": "newton-cholesky", "tol": 1e-12, "class_weight": class_weight}
-    theirs = linear_model.LogisticRegression(C=1 / (0.05 * WEIGHTS.sum()), **options).fit(X, labels, WEIGHTS)
+    theirs = linear_model.LogisticRegression(**options).fit(X, labels, WEIGHTS)
     for name in ("coef_", "intercept_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-6, strict=True)
     for name in ("decision_function", "predict_proba", "predict_log_proba"):
