@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxpenreg import _dispatch
 from jaxpenreg._arrays import Array
-from jaxpenreg._checks import Checks, as_column, as_flag, as_scalar
+from jaxpenreg._checks import Checks, as_column, as_flag, as_floats, as_scalar
 from jaxpenreg._frames import read_frame
 from jaxpenreg._results import Fit, Path
 
@@ -133,7 +133,7 @@ class Regressor(RegressorMixin, Estimator):
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, dict[str, Any]]:
         X, y = self._validate(X, y, multi_output=self._takes_targets, y_numeric=True)
-        return X, y, self._design(X, sample_weight)
+        return X, as_floats("y", y), self._design(X, sample_weight)
 
     def _set_model(self, X: Array, y: Array, coef: list[Array], intercept: list[Array]) -> None:
         """Keep one model for each target, in the precision of X."""
