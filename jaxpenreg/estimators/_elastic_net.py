@@ -14,7 +14,7 @@ from jaxpenreg._arrays import Array
 from jaxpenreg._results import Fit
 from jaxpenreg.estimators._base import Regressor, one_or_all, parameters, targets
 from jaxpenreg.estimators._penalized import AtAlpha, OverAlphas, Penalized
-from jaxpenreg.estimators._tuning import scorable
+from jaxpenreg.estimators._tuning import Splits, TunedRegressor
 
 
 @parameters
@@ -89,7 +89,7 @@ class Lasso(ElasticNet):
 
 
 @parameters
-class ElasticNetCV(_DropIn, OverAlphas):
+class ElasticNetCV(_DropIn, TunedRegressor, OverAlphas):
     """scikit-learn's `ElasticNetCV`: its grid, its unshuffled folds and its plain average over them.
 
     Args:
@@ -108,33 +108,21 @@ class ElasticNetCV(_DropIn, OverAlphas):
     verbose: int = 0
     n_jobs: int | None = None
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        **metadata: Any,
-    ) -> Self:
-        """Choose the penalty and fit all rows. Rows that share a label in `groups` stay in one fold."""
-        X, y, design = self._read(X, y, sample_weight)
+    def _tune(self, X: Array, y: Array, folds: Splits, design: dict[str, Any]) -> Any:
         options, grid = design | self._penalty(), self._grid()
-        folds = scorable(self._split(X, y, groups, metadata), design["weights"])
-        with self._solving(X):
-            result = jaxpenreg.cross_validate(X, y, folds=folds, **options, **grid)
-            alphas = np.atleast_2d(result.lambdas)
-            errors = np.moveaxis(result.fold_scores.reshape(len(folds), *alphas.shape), 0, -1)
-            mix = errors.mean(axis=2).min(axis=1).argmin()
-            fit = result.path[self._choose_alpha(alphas[mix], errors[mix])]
-            self.l1_ratio_ = np.atleast_1d(self.l1_ratio)[mix]
-            if mix != result.index_ratio:
-                # The function weights each fold by its size, so it can prefer another mix.
-                fit = jaxpenreg.fit(X, y, self.alpha_, **(options | {"l1_ratio": self.l1_ratio_}))
+        result = jaxpenreg.cross_validate(X, y, folds=folds, **options, **grid)
+        alphas = np.atleast_2d(result.lambdas)
+        errors = np.moveaxis(result.fold_scores.reshape(len(folds), *alphas.shape), 0, -1)
+        mix = errors.mean(axis=2).min(axis=1).argmin()
+        fit = result.path[self._choose_alpha(alphas[mix], errors[mix])]
+        self.l1_ratio_ = np.atleast_1d(self.l1_ratio)[mix]
+        if mix != result.index_ratio:
+            # The function weights each fold by its size, so it can prefer another mix.
+            fit = jaxpenreg.fit(X, y, self.alpha_, **(options | {"l1_ratio": self.l1_ratio_}))
         self.alphas_ = alphas[0] if "lambdas" in grid else one_or_all(alphas)
         self.mse_path_ = errors.squeeze()
         self._set_fits(X, y, [fit], options)
-        self._warn_unless([result.converged, fit.converged])
-        return self
+        return result.converged and fit.converged
 
 
 @parameters

@@ -9,7 +9,7 @@ from jaxpenreg._arrays import Array
 from jaxpenreg._inputs import STEP_OPTIONS
 from jaxpenreg._results import Fit, Path
 from jaxpenreg.estimators._base import Regressor, parameters
-from jaxpenreg.estimators._tuning import Tuned
+from jaxpenreg.estimators._tuning import Splits, TunedRegressor
 
 _METHODS = ("stepwise", "stagewise")
 
@@ -65,7 +65,7 @@ class GreedyRegressor(_Greedy):
 
 
 @parameters
-class GreedyRegressorCV(_Greedy, Tuned):
+class GreedyRegressorCV(_Greedy, TunedRegressor):
     """`GreedyRegressor`, stopped at the step that `jaxpenreg.cross_validate` chooses.
 
     Args:
@@ -78,19 +78,8 @@ class GreedyRegressorCV(_Greedy, Tuned):
 
     metric: Any = None
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        **metadata: Any,
-    ) -> Self:
-        """Choose the step and fit all rows. Rows that share a label in `groups` stay in one fold."""
-        X, y, design = self._read(X, y, sample_weight)
-        options, folds = design | self._steps(), self._split(X, y, groups, metadata)
-        with self._solving(X):
-            result = jaxpenreg.cross_validate(X, y, method=self.method, folds=folds, metric=self.metric, **options)
+    def _tune(self, X: Array, y: Array, folds: Splits, design: dict[str, Any]) -> Any:
+        options = design | self._steps()
+        result = jaxpenreg.cross_validate(X, y, method=self.method, folds=folds, metric=self.metric, **options)
         self._set_step(X, y, result.path, self._choose_fit(result))
-        self._warn_unless(result.converged)
-        return self
+        return result.converged

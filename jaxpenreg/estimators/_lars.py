@@ -11,7 +11,7 @@ from jaxpenreg._arrays import Array
 from jaxpenreg._checks import as_count, as_flag
 from jaxpenreg.estimators._base import Regressor, as_strength, one_or_all, parameters, targets
 from jaxpenreg.estimators._segments import Segments, follow, follow_positive
-from jaxpenreg.estimators._tuning import Tuned, scorable
+from jaxpenreg.estimators._tuning import Splits, TunedRegressor
 
 
 @parameters
@@ -116,7 +116,7 @@ class LassoLars(_OnePath):
 
 
 @parameters
-class LarsCV(_DropIn, Tuned):
+class LarsCV(_DropIn, TunedRegressor):
     """scikit-learn's `LarsCV`: every fold's path is scored at the knots of all the folds.
 
     Args:
@@ -134,28 +134,16 @@ class LarsCV(_DropIn, Tuned):
     max_n_alphas: int = 1000
     n_jobs: int | None = None
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        **metadata: Any,
-    ) -> Self:
-        """Choose alpha and fit all rows. Rows that share a label in `groups` stay in one fold."""
-        matrix, response, design = self._read(X, y, sample_weight)
+    def _tune(self, X: Array, y: Array, folds: Splits, design: dict[str, Any]) -> Any:
         weights, most = design["weights"], as_count("max_n_alphas", self.max_n_alphas)
-        folds = scorable(self._split(matrix, response, groups, metadata), weights)
 
         def rows(index: Array) -> tuple[Array, Array, Array | None]:
-            return matrix[index], response[index], None if weights is None else weights[index]
+            return X[index], y[index], None if weights is None else weights[index]
 
         def follow_fold(X: Array, y: Array, weights: Array | None) -> Segments:
             return self._follow(X, y, design | {"weights": weights})
 
-        with self._solving(matrix):
-            whole = self._follow(matrix, response, design)
-            paths = [follow_fold(*rows(train)) for train, _ in folds]
+        whole, paths = self._follow(X, y, design), [follow_fold(*rows(train)) for train, _ in folds]
         knots = np.unique(np.concatenate([path.alphas for path in paths]))
         self.cv_alphas_ = knots[:: max(len(knots) // most, 1)]
         self.mse_path_ = np.column_stack(
@@ -165,9 +153,8 @@ class LarsCV(_DropIn, Tuned):
             ]
         )
         self._choose_alpha(self.cv_alphas_[::-1], self.mse_path_[::-1])
-        self._set_paths(matrix, response, [whole.down_to(self.alpha_)])
-        self._warn_unless([path.down_to(self.alpha_).exact.all() for path in (whole, *paths)])
-        return self
+        self._set_paths(X, y, [whole.down_to(self.alpha_)])
+        return all(path.down_to(self.alpha_).exact.all() for path in (whole, *paths))
 
 
 @parameters

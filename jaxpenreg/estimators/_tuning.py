@@ -2,9 +2,10 @@
 
 import numbers
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
@@ -12,7 +13,7 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 
 from jaxpenreg._arrays import Array
 from jaxpenreg._results import CrossValidation, Fit
-from jaxpenreg.estimators._base import Estimator, parameters
+from jaxpenreg.estimators._base import Estimator, Regressor, parameters
 
 Splits = list[tuple[Array, Array]]
 
@@ -67,7 +68,32 @@ class Tuned(Estimator):
         return result.fit_1se if self.rule == "1se" else result.fit_min
 
 
-def scorable(splits: Splits, weights: Array | None) -> Splits:
+@parameters
+class TunedRegressor(Regressor, Tuned):
+    """Least squares, chosen by held-out error."""
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        **metadata: Any,
+    ) -> Self:
+        """Choose the model and fit all rows. Rows that share a label in `groups` stay in one fold."""
+        X, y, design = self._read(X, y, sample_weight)
+        folds = _scorable(self._split(X, y, groups, metadata), design["weights"])
+        with self._solving(X):
+            converged = self._tune(X, y, folds, design)
+        self._warn_unless(converged)
+        return self
+
+    def _tune(self, X: Array, y: Array, folds: Splits, design: dict[str, Any]) -> Any:
+        """Set the fitted attributes, and return whether the fits converged."""
+        raise NotImplementedError
+
+
+def _scorable(splits: Splits, weights: Array | None) -> Splits:
     """The splits that hold out some weight. The others have no error to average."""
 
     def has_weight(rows: Array) -> bool:
