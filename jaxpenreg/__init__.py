@@ -9,8 +9,11 @@ from jaxpenreg._cross_validation import cross_validate
 from jaxpenreg._dispatch import ConvergenceWarning
 from jaxpenreg._families import Loss
 from jaxpenreg._path import fit, fit_path, lars_path, stagewise_path, stepwise_path
+from jaxpenreg._relaxed import RelaxedLasso, relaxed_lasso
 from jaxpenreg._results import CrossValidation, Fit, Path
+from jaxpenreg._stability import Stability, stability_selection
 from jaxpenreg._storage import load, save
+from jaxpenreg._tuning import Tuning, tune
 from jaxpenreg._zou_hastie import zou_hastie_path
 
 __version__ = "0.1.0"
@@ -22,6 +25,9 @@ __all__ = [
     "InformationCriteria",
     "Loss",
     "Path",
+    "RelaxedLasso",
+    "Stability",
+    "Tuning",
     "cross_validate",
     "fit",
     "fit_path",
@@ -30,9 +36,12 @@ __all__ = [
     "load",
     "plot",
     "reference",
+    "relaxed_lasso",
     "save",
+    "stability_selection",
     "stagewise_path",
     "stepwise_path",
+    "tune",
     "zou_hastie_path",
 ]
 

@@ -20,7 +20,7 @@ from jaxpenreg._arrays import Array, aligned_zeros, bucket
 from jaxpenreg._memory import MEMORY
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.batch import in_batches, solve_lanes
-from jaxpenreg._solver.lane import Limits, Solution
+from jaxpenreg._solver.lane import Limits, Solution, WarmStart
 from jaxpenreg._solver.problem import Quadratic
 from jaxpenreg._threads import CORES, run_tasks, serial_blas
 
@@ -72,10 +72,12 @@ class Device:
     def map_problems(self, function: Callable[[Array], Output], stacked: Array, shape: tuple[int, int]) -> Output:
         return function(stacked)
 
-    def solve(self, problems: Quadratic, penalties: ElasticNet, lambdas: Array, limits: Limits) -> Solution:
+    def solve(
+        self, problems: Quadratic, penalties: ElasticNet, lambdas: Array, limits: Limits, warm: WarmStart | None = None
+    ) -> Solution:
         count, n_columns = problems.linear.shape
         counts = jnp.full(count, lambdas.shape[1], jnp.uint32)
-        return solve_lanes(problems, penalties, lambdas, counts, limits, self._batch_width(n_columns))
+        return solve_lanes(problems, penalties, lambdas, counts, limits, self._batch_width(n_columns), warm)
 
     def map_lanes(self, kernel: Callable[[Any, Any], Output], lanes: Any, setting: Hashable, n_columns: int) -> Output:
         return _run_lanes(lanes, kernel, setting, self._batch_width(n_columns))

@@ -50,7 +50,7 @@ def run(program: Program[Result], job: Job, splits: Sequence[Split], *settings: 
     X = job.data.X
     if is_traced(job):
         Checks().finite("X", X)
-        return _on_device(program, job, splits, float_type(X.data if is_sparse(X) else X), settings)[0]
+        return on_device(program, job, splits, float_type(X.data if is_sparse(X) else X), settings)[0]
 
     if jax.default_backend() == "cpu" or is_sparse(X):
         job = job._replace(data=job.data._replace(X=X if is_sparse(X) else np.asarray(X)))
@@ -62,17 +62,23 @@ def run(program: Program[Result], job: Job, splits: Sequence[Split], *settings: 
     else:
         dtype = _result_type(X)
         with jax.enable_x64(True), jax.core.eval_context():
-            result, spread = jax.device_get(_on_device(program, job, splits, dtype, settings))
+            result, spread = jax.device_get(on_device(program, job, splits, dtype, settings))
 
     _check_range(job.data, spread)
-    if not result.converged.all():
-        warnings.warn(_ADVICE[type(job.plan)], ConvergenceWarning, stacklevel=4)
+    warn_unless(result.converged.all(), job, depth=2)
     return like_input(result, X)
 
 
-def _on_device(
-    program: Program[Result], job: Job, splits: Sequence[Split], dtype: Any, settings: tuple[Hashable, ...]
-) -> tuple[Result, Array]:
+def warn_unless(converged: Array, job: Job, depth: int = 1) -> None:
+    """Warn the user who called a public function, `depth` calls above this one."""
+    if not converged:
+        warnings.warn(_ADVICE[type(job.plan)], ConvergenceWarning, stacklevel=3 + depth)
+
+
+def on_device(
+    program: Callable[..., Tree], job: Job, splits: Sequence[Split], dtype: Any, settings: tuple[Hashable, ...]
+) -> Tree:
+    """Run `program` as one compiled function in `dtype`."""
     X, y, weights, offset = job.data
     cast = functools.partial(jnp.asarray, dtype=dtype)
     X = Entries.of(X, cast) if is_sparse(X) else cast(X)

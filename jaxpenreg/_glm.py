@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxpenreg._arrays import Array, namespace, nonzero
 from jaxpenreg._backends import Backend
@@ -16,10 +17,12 @@ from jaxpenreg._fitting import make_path, read_limits, spoiler
 from jaxpenreg._grid import LEAST_L1_RATIO, log_spaced
 from jaxpenreg._inputs import Grid, Job
 from jaxpenreg._metrics import Metric, needs_training_rows, score
+from jaxpenreg._newton.stationarity import Sample, with_derivatives
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._results import Path
 from jaxpenreg._scores import HeldOut
 from jaxpenreg._solver.certificate import rounding_level
+from jaxpenreg._solver.lane import WarmStart
 from jaxpenreg._working_set import Trail, Training, Walker
 
 # A traced cross-validation keeps every fold's coefficients up to this many. Beyond, it compiles the full fit apart.
@@ -57,7 +60,9 @@ class RowFitter:
         places = xp.arange(backend.capacity(n_rows, fine=True))
         self._rows, self._real = places * (places < n_rows), places < n_rows
         self._has_intercept = job.model.intercept and self._family.has_intercept
-        self._walker = Walker(backend, job, self._storage, len(places), read_limits(job, y))
+        self._walker = Walker(
+            backend, job, self._storage if xp is np else store(lax.stop_gradient(X)), len(places), read_limits(job, y)
+        )
         self.l1_ratios, self.size = self._grid.l1_ratios, self._grid.size
 
         self._full = self._prepare(
@@ -75,10 +80,7 @@ class RowFitter:
     def score(self, layout: Layout, skip: int, metric: Metric, keep: bool) -> HeldOut:
         """Fit and score the layout's splits, but for the first `skip`, which is the fit on all rows."""
         xp, n_ratios, n_splits = self._xp, len(self.l1_ratios), len(layout.train)
-        n_rows, n_columns = self._job.data.X.shape
-        testers = xp.append(layout.tester, xp.full(layout.train.shape[1] - len(layout.tester), -1))
-        tested = row_counts(layout, xp.arange(n_splits)[:, None] == testers, n_rows).astype(self._weights.dtype)
-        train = self._weights * row_counts(layout, layout.train, n_rows)
+        (n_rows, n_columns), (train, tested) = self._job.data.X.shape, self._rows_of(layout)
         units = self._measure(train)
         together = xp is np or n_splits * n_ratios * self.size * len(self._offset) * n_columns <= _KEPT_COEFFICIENTS
 
@@ -101,6 +103,26 @@ class RowFitter:
         weight, loss, converged = (array.reshape(n_splits - first, -1)[skip - first :] for array in figures)
         sums = self._sum_predictions(predicted, n_rows) if keep else None
         return HeldOut(weight[:, 0], loss, converged.all(), (sums, tested.sum(axis=0)) if keep else None)
+
+    def resume(self, layout: Layout, metric: Metric, warm: WarmStart) -> tuple[HeldOut, Array]:
+        """Fit and score the folds at the one mix and lambda, under a trace.
+
+        They start from the (S, K, p + 1) `warm.coef`, scaled and less the null model. Returns new ones.
+        """
+        train, tested = (array[1:] for array in self._rows_of(layout))
+        units = self._measure(train)
+
+        def lane(split: Array) -> Any:
+            prepared = self._prepare(train[split], jax.tree.map(lambda array: array[split], units))
+            null = prepared.training.coef
+            prepared = prepared._replace(training=prepared.training._replace(coef=null + warm.coef[split]))
+            trail = self._walk(prepared, 0, warm.reach)
+            models = self._finish(prepared, 0, trail)
+            weight, loss, _ = self._score(models, train[split], tested[split], metric, False)
+            return weight, loss, models.report[0, 0] > 0, trail.coef[0] - null
+
+        weight, loss, converged, solved = self._backend.each(lane, range(len(train)), self._lane_size())
+        return HeldOut(weight, loss, converged.all(), None), solved
 
     def path(self, ratio: Array) -> Path:
         xp, job = self._xp, self._job
@@ -134,6 +156,13 @@ class RowFitter:
             method="elastic_net",
         )
 
+    def _rows_of(self, layout: Layout) -> tuple[Array, Array]:
+        """For each split, the rows' (n,) training weights, and how often they are held out."""
+        xp, n_rows = self._xp, len(self._weights)
+        testers = xp.append(layout.tester, xp.full(layout.train.shape[1] - len(layout.tester), -1))
+        tested = row_counts(layout, xp.arange(len(layout.train))[:, None] == testers, n_rows)
+        return self._weights * row_counts(layout, layout.train, n_rows), tested.astype(self._weights.dtype)
+
     def _lane_size(self) -> int:
         """The numbers that one lane may hold at once."""
         X = self._job.data.X
@@ -165,7 +194,7 @@ class RowFitter:
         sample = family.bind(y, weights)
         intercept = family.null_intercept(sample, offset)[:, None] * (self._has_intercept and family.reach < np.inf)
         # A row of zero weight may hold any offset.
-        offset = xp.where(weights > 0, offset, -intercept)
+        offset = xp.where(family.tamed(offset + intercept, weights) == offset + intercept, offset, -intercept)
         null, residual = family.total(offset + intercept, sample), family.residual(offset + intercept, sample)
         coef = xp.hstack([xp.zeros((len(offset), len(units.unit)), y.dtype), intercept])
         centre, factor = xp.append(units.centre[:-1], -1), xp.append(units.unit, 1 * self._has_intercept)
@@ -185,7 +214,7 @@ class RowFitter:
             trail = self._walker.walk(training, penalty, xp.full(1, np.inf, units.unit.dtype), job.valid & units.valid)
             coef, intercept, columns = self._restore(units, trail)
             eta = times_rows(coef[0], self._storage.part(None, columns)) + intercept[0, :, None]
-            return xp.where(training.weights > 0, training.offset + eta[:, self._rows], 0)
+            return family.tamed(training.offset + eta[:, self._rows], training.weights)
 
         lasso, eta = self._penalty(units, 1), training.offset + training.coef[:, -1:]
         if self._has_intercept and family.reach < np.inf and (job.data.offset is not None or not family.knows_null):
@@ -206,13 +235,33 @@ class RowFitter:
         return largest * (1 + 4 * rounding_level(0 * size)) / xp.maximum(self.l1_ratios, LEAST_L1_RATIO)
 
     def _fit(self, prepared: _Set, ratio: Array) -> _Models:
-        xp, (training, units, origin) = self._xp, prepared
-        lambdas, valid = self.lambdas[ratio], self._job.valid & units.valid & xp.isfinite(training.null)
+        return self._finish(prepared, ratio, self._walk(prepared, ratio))
+
+    def _is_valid(self, prepared: _Set) -> Array:
+        return self._job.valid & prepared.units.valid & self._xp.isfinite(prepared.training.null)
+
+    def _walk(self, prepared: _Set, ratio: Array, reach: Array = np.inf) -> Trail:
+        xp, (training, units, _) = self._xp, prepared
+        lambdas, valid = self.lambdas[ratio], self._is_valid(prepared)
         order = None if self._grid.falling else xp.argsort(-lambdas)
         penalty = self._penalty(units, self.l1_ratios[ratio])
-        trail = self._walker.walk(training, penalty, lambdas if order is None else lambdas[order], valid)
+        trail = self._walker.walk(training, penalty, lambdas if order is None else lambdas[order], valid, reach)
         if order is not None:
             trail = trail._replace(coef=trail.coef[order.argsort()], report=trail.report[order.argsort()])
+        return trail
+
+    def _with_derivatives(self, prepared: _Set, ratio: Array, coef: Array) -> Array:
+        job, (training, units, _) = self._job, prepared
+        sample = Sample(training.centre, training.factor, training.offset, training.weights, training.sample)
+        penalty = self._penalty(units, self.l1_ratios[ratio]).at(self.lambdas[ratio][:, None, None])
+        return with_derivatives(
+            coef, job.data.X, sample, penalty, self._family, grouped=job.task.grouped, bounded=job.model.bounded
+        )
+
+    def _finish(self, prepared: _Set, ratio: Array, trail: Trail) -> _Models:
+        xp, (_, units, origin), valid = self._xp, prepared, self._is_valid(prepared)
+        if xp is jnp:
+            trail = trail._replace(coef=self._with_derivatives(prepared, ratio, trail.coef))
         coef, intercept, columns = self._restore(units, trail)
         if self._job.task.classes and self._job.task.outputs:
             intercept -= intercept.mean(axis=1, keepdims=True)

@@ -92,15 +92,18 @@ class Walker:
         levels *= (training.factor * (unit.l1 > 0) / nonzero(unit.l1))[:-1]
         return levels
 
-    def walk(self, training: Training, unit: ElasticNet, lambdas: Array, valid: Array) -> Trail:
-        """Solve at each of the falling `lambdas` times `unit`, or at none unless `valid`."""
+    def walk(self, training: Training, unit: ElasticNet, lambdas: Array, valid: Array, reach: Array = np.inf) -> Trail:
+        """Solve at each of the falling `lambdas` times `unit`, or at none unless `valid`.
+
+        `reach` is the least lambda to try first.
+        """
         xp, dtype = self._xp, training.coef.dtype
         table = xp.stack([training.centre, training.factor, *unit])
         urgency = xp.zeros(self._n_columns + 1, dtype)
         if self._first < self._whole:
             urgency = self._urgency(table, training.coef, self.levels(training, unit, training.residual[None])[0])
         index = xp.where(valid, 0, len(lambdas)).astype(np.int32)
-        start = _Progress(index, training.coef, urgency, xp.full((), np.inf, dtype), training.null, xp.int32(0))
+        start = _Progress(index, training.coef, urgency, xp.full((), reach, dtype), training.null, xp.int32(0))
         if xp is np:
             return self._on_host(training, table, lambdas, start)
         return self._traced(*lax.stop_gradient((training, table, lambdas, start)))

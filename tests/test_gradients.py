@@ -31,7 +31,11 @@ def outputs(inputs):
     return (np if isinstance(cv.mean, np.ndarray) else jnp).concatenate(parts)
 
 
-jacobian = jax.jit(jax.jacrev(outputs))
+def quickly_compiled(function):
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
+jacobian = quickly_compiled(jax.jacrev(outputs))
 
 
 def slope(function, inputs, name, direction, step=1e-6):
@@ -101,7 +105,7 @@ def test_float32_forward_mode_under_vmap_matches_float64():
         return jpr.fit(X, y, lam, standardize=False, intercept=False).coef
 
     lams = np.array([0.05, 0.5], np.float32)
-    by_lam, by_y = jax.vmap(jax.jacfwd(coef, (0, 1)), (0, None))(lams, Y.astype(np.float32))
+    by_lam, by_y = quickly_compiled(jax.vmap(jax.jacfwd(coef, (0, 1)), (0, None)))(lams, Y.astype(np.float32))
     assert by_lam.dtype == np.float32
     for k, lam in enumerate(lams):
         signs = np.sign(coef(lam, Y))
@@ -131,14 +135,16 @@ def test_second_derivatives():
     def loss(lam):
         return (jpr.fit(X, Y, lam, l1_ratio=0.5, tol=0).coef ** 2).sum()
 
-    assert_allclose(jax.hessian(loss)(0.2), (loss(0.2001) - 2 * loss(0.2) + loss(0.1999)) / 1e-8, rtol=1e-5)
+    assert_allclose(
+        quickly_compiled(jax.hessian(loss))(0.2), (loss(0.2001) - 2 * loss(0.2) + loss(0.1999)) / 1e-8, rtol=1e-5
+    )
 
 
 @pytest.mark.usefixtures("x64")
 def test_near_collinear_spectra_match_a_direct_solve():
     X, y = arrays("tecator")
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    tangent = jax.jit(
+    tangent = quickly_compiled(
         lambda lam, mix: jax.jvp(lambda lam: jpr.fit(X, y, lam, l1_ratio=mix, tol=0).coef, (lam,), (1.0,))
     )
     for lam, mix in [(1e-2, 1.0), (1e-5, 1.0), (1e-5, 0.5), (1e-7, 0.0)]:
@@ -147,3 +153,14 @@ def test_near_collinear_spectra_match_a_direct_solve():
         hessian = X[:, live].T @ X[:, live] / len(X) + lam * (1 - mix) * np.eye(live.sum())
         exact = -np.linalg.solve(hessian, mix * np.sign(coef[live]) + (1 - mix) * coef[live])
         assert_allclose(found[live], exact, atol=1e-4 * abs(exact).max())
+
+
+@pytest.mark.usefixtures("x64")
+def test_the_accelerator_route_gives_the_same_derivatives(monkeypatch):
+    def error(lambdas):
+        return jpr.cross_validate(X, Y, folds=2, lambdas=lambdas, l1_ratio=0.5, tol=0).mean.sum()
+
+    inputs, direction = {"lambdas": np.array([0.4, 0.03])}, np.array([1.0, 2.0])
+    expected = slope(lambda inputs: error(**inputs), inputs, "lambdas", direction)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert_allclose(quickly_compiled(jax.grad(error))(inputs["lambdas"]) @ direction, expected, rtol=1e-6)

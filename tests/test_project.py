@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 # A module may import only from its own layer and later ones.
 LAYERS = [
     "__main__", "cli", "estimators", "_storage", "_files",
+    "_tuning", "_relaxed", "_stability", "_refits",
     "plot", "_zou_hastie", "_criteria", "_cross_validation", "_path",
     "_glm", "_working_set", "_scores", "_metrics", "_folds", "_steps", "_elastic_net",
     "_grid", "_fitting", "_dispatch", "_results", "_knots", "_inputs", "_options", "_backends", "_threads", "_progress",
@@ -38,10 +39,13 @@ def test_imports_run_one_way_and_the_reference_stands_alone():
 
 def test_importing_loads_no_optional_dependency():
     loaded = run_python("-c", "import sys, jaxpenreg; print(*sys.modules)").split()
-    assert not {"sklearn", "matplotlib", "pandas", "threadpoolctl"} & set(loaded)
+    assert not {"sklearn", "matplotlib", "pandas", "threadpoolctl", "optax"} & set(loaded)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/greedy.md", "docs/estimators.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/guide.md", "docs/greedy.md", "docs/estimators.md", "docs/gradients.md", "docs/selection.md"],
+)
 def test_snippets_in_the_docs_run(page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert snippets

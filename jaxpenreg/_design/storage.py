@@ -120,7 +120,9 @@ class _Sparse:
         def two_passes(share: Array) -> tuple[Array, Array]:
             weights = share[entries.rows]
             full = sums((weights > 0).astype(np.int32)) == (share > 0).sum()
-            origin, unstored = sums(weights * entries.data), xp.where(full, 0, 1 - sums(weights))
+            origin, unstored = sums(weights * entries.data), 1 - sums(weights)
+            # Exactly 0 in a full column, and yet it moves with the weight of a row that has none.
+            unstored -= full * (lax.stop_gradient(unstored) if self._traced else unstored)
             apart = entries.data - origin[entries.columns]
             drift = sums(weights * apart) - unstored * origin
             return origin + drift, sums(weights * apart * apart) + unstored * origin * origin - drift * drift

@@ -71,6 +71,10 @@ class Family:
         """(K,) intercepts at or near the best ones without features. The weights sum to 1."""
         return (sample.y - offset) @ sample.weights
 
+    def tamed(self, eta: Array, weights: Array) -> Array:
+        """`eta`, with 0 where a row of no weight might overflow. The rest are kept for derivatives in the weights."""
+        return namespace(eta).where((weights > 0) | (abs(eta) < 30 * self.reach), eta, 0)
+
     def total(self, eta: Array, sample: Any) -> Array:
         return weighted(self.loss(eta, sample.y).sum(axis=-2), sample.weights).sum(axis=-1)
 

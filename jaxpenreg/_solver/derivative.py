@@ -5,7 +5,7 @@ Nothing here adds to the cost of a value. What only a derivative needs is dead c
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,14 +22,27 @@ from jaxpenreg._solver.rows import Index, Rows, choose, for_rows, get, put
 _BATCH_NUMBERS = 2**27
 
 
-class Equation(NamedTuple):
-    """Functions of one model's coefficients and its three `Arguments`. They close over no tracer."""
+class Equation(Protocol):
+    """Functions of one model's coefficients and its three `Arguments`. It is hashable, and holds no tracer."""
 
-    # The objective's gradient, which is zero where the coefficients are free.
-    stationarity: Callable[[Array, Any, Any, Any], Array]
-    # Also given the free coefficients' flat indices: the product with the derivative of `stationarity` among them,
-    # at a cost that follows their number. An accelerator is faster with the whole derivative.
-    hessian: Callable[[Array, Rows, Any, Any, Any], Callable[[Array], Array]]
+    def stationarity(self, coef: Array, shared: Any, problem: Any, model: Any, /) -> Array:
+        """The objective's gradient, which is zero where the coefficients are free."""
+
+    def diagonal(self, coef: Array, shared: Any, problem: Any, model: Any, /) -> Array:
+        """The diagonal of the objective's Hessian, to within a modest factor."""
+
+    def hessian(self, coef: Array, free: Rows, shared: Any, problem: Any, model: Any, /) -> Callable[[Array], Array]:
+        """The product with that Hessian among the flat indices `free`, at a cost that follows their number.
+
+        Only a CPU uses it. An accelerator is faster with the whole derivative of `stationarity`.
+        """
+
+
+class Strengths(NamedTuple):
+    """The part of an `ElasticNet` that a free coefficient feels."""
+
+    l1: Array
+    l2: Array
 
 
 class Arguments(NamedTuple):
@@ -45,13 +58,11 @@ class Support(NamedTuple):
 
     free: Array  # These keep the stationarity equation true.
     held: Array | None  # The others follow these values, or with None stay where they are.
-    curvature: Array  # The diagonal of the objective's Hessian, to within a modest factor.
 
 
 def differentiable(equation: Equation, solution: Array, support: Support, arguments: Arguments) -> Array:
     """The (S, M, ...) `solution`, with its derivatives in `arguments` and `support.held`."""
-    free, held, curvature = support
-    return _implicit(equation, lax.stop_gradient(solution), free, lax.stop_gradient(curvature), held, arguments)
+    return _implicit(equation, lax.stop_gradient(solution), support, arguments)
 
 
 @jax.custom_jvp
@@ -71,16 +82,14 @@ def binding_bounds(penalty: ElasticNet, coef: Array, pull: Array) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _implicit(
-    equation: Equation, solution: Array, free: Array, curvature: Array, held: Array | None, arguments: Arguments
-) -> Array:
+def _implicit(equation: Equation, solution: Array, support: Support, arguments: Arguments) -> Array:
     return solution
 
 
 @functools.partial(_implicit.defjvp, symbolic_zeros=True)
 def _implicit_tangent(equation: Equation, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    _, free, curvature, _, arguments = primals
-    *_, held_tangent, argument_tangents = tangents
+    _, (free, _), arguments = primals
+    _, (_, held_tangent), argument_tangents = tangents
     # Through the rule again, so that this derivative has derivatives of its own.
     solution = _implicit(equation, *primals)
     everywhere = jax.vmap(jax.vmap(equation.stationarity, (0, None, None, 0)), (0, None, 0, 0))
@@ -93,7 +102,7 @@ def _implicit_tangent(equation: Equation, primals: Any, tangents: Any) -> tuple[
         return jnp.where(free, image, 0)
 
     def solve(_: Any, targets: Array) -> Array:
-        return _solve_each(equation, solution, jnp.where(free, lax.rsqrt(curvature), 0), arguments, targets)
+        return _solve_each(equation, solution, free, arguments, targets)
 
     step = lax.custom_linear_solve(hessian, jnp.where(free, -imbalance, 0), solve, symmetric=True)
     return solution, jnp.where(free, step, 0 if moved is None else moved)
@@ -115,7 +124,7 @@ def _partial_tangent(function: Callable[..., Array], primals: tuple[Any, ...], t
     return jax.jvp(of_moving, ({k: leaves[k] for k in moving},), (moving,))[1]
 
 
-def _solve_each(equation: Equation, solution: Array, scales: Array, arguments: Arguments, targets: Array) -> Array:
+def _solve_each(equation: Equation, solution: Array, frees: Array, arguments: Arguments, targets: Array) -> Array:
     """Apply each model's inverse Hessian. A target of zeros, as most of a path's cotangents are, costs nothing."""
     n_problems, n_models = solution.shape[:2]
     on_cpu = jax.default_backend() == "cpu"
@@ -124,9 +133,9 @@ def _solve_each(equation: Equation, solution: Array, scales: Array, arguments: A
         def own(array: Array) -> Array:
             return get(array.reshape(n_problems * n_models, *array.shape[2:]), index)
 
-        coef, scale, target, model = jax.tree.map(own, (solution, scales, targets, arguments.by_model))
+        coef, free, target, model = jax.tree.map(own, (solution, frees, targets, arguments.by_model))
         given = arguments.shared, jax.tree.map(lambda array: get(array, index // n_models), arguments.by_problem), model
-        free = scale.ravel() != 0
+        scale, free = jnp.where(free, lax.rsqrt(equation.diagonal(coef, *given)), 0), free.ravel()
         unknowns = choose(free) if on_cpu else Rows(jnp.argsort(~free).astype(Index), free.sum(dtype=Index))
         if on_cpu:
             hessian = equation.hessian(coef, unknowns, *given)

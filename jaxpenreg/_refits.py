@@ -1,0 +1,109 @@
+"""Fit many training sets of one job as lanes, and hand back their models, a few sets at a time."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxpenreg._arrays import Array, is_traced, namespace
+from jaxpenreg._backends import Backend
+from jaxpenreg._design.moments import Moments
+from jaxpenreg._design.tiles import Layout, Split, row_counts
+from jaxpenreg._dispatch import run
+from jaxpenreg._elastic_net import ElasticNetFitter
+from jaxpenreg._fitting import layout_moments
+from jaxpenreg._glm import RowFitter
+from jaxpenreg._inputs import Grid, Job
+
+# The coefficients that one run hands back, unless two training sets have more.
+_HELD_COEFFICIENTS = 2**22
+
+
+class Models(NamedTuple):
+    """One training set's M models."""
+
+    coef: Array  # (M, K, p)
+    intercept: Array  # (M, K)
+    converged: Array  # (M,)
+
+
+class _Run(NamedTuple):
+    models: Models  # With the training sets first.
+    converged: Array = np.True_  # The caller warns, once for all its runs.
+
+
+def require_concrete(function: str, *arguments: Any) -> None:
+    if is_traced(arguments):
+        raise TypeError(f"{function} cannot run under a JAX transform: its work depends on the values.")
+
+
+def training_rows(split: Split, n_rows: int) -> Array:
+    return np.setdiff1d(np.arange(n_rows), split.test) if split.train is None else split.train
+
+
+def on_grid(job: Job, lambdas: Array) -> Job:
+    """`job`, which has one mix, at these (L,) lambdas."""
+    assert isinstance(job.plan, Grid)
+    lambdas = np.asarray(lambdas, float)
+    falling = bool((lambdas[1:] <= lambdas[:-1]).all())
+    return job._replace(plan=Grid(job.plan.l1_ratios, lambdas[None], None, len(lambdas), falling))
+
+
+def with_factors(job: Job, factors: Array) -> Job:
+    return job._replace(model=dataclasses.replace(job.model, penalty_factor=factors))
+
+
+def refit(job: Job, splits: Sequence[Split], factors: Array | None = None) -> Iterator[Models]:
+    """Each split's models on the grid of `job`, under each of its (S, B, p) penalty `factors` in turn."""
+    assert isinstance(job.plan, Grid)
+    factors = (
+        np.broadcast_to(job.model.penalty_factor, (len(splits), 1, job.data.X.shape[1])) if factors is None else factors
+    )
+    # Even, so that two halves of the rows stay together and share their tiles.
+    step = 2 * max(_HELD_COEFFICIENTS // (2 * factors[0].size * job.plan.size * math.prod(job.task.outputs)), 1)
+    for start in range(0, len(splits), step):
+        piece = slice(start, start + step)
+        models = run(_program, with_factors(job, factors[piece]), splits[piece]).models
+        yield from (Models(*parts) for parts in zip(*jax.device_get(models), strict=True))
+
+
+def _program(backend: Backend, job: Job, layouts: Iterable[Layout]) -> tuple[_Run, Array]:
+    xp, factors, parts = namespace(job.data.y), job.model.penalty_factor, []
+    n_columns = factors.shape[2]
+    for layout in layouts:
+        n_splits = len(layout.train)
+        own, factors = factors[:n_splits].reshape(-1, n_columns), factors[n_splits:]
+        moments = layout_moments(backend, job, layout)
+        lanes = (
+            _from_rows(backend, job, layout, own)
+            if moments is None
+            else _from_grams(backend, job, layout, moments, own)
+        )
+        parts.append(Models(*(array.reshape(n_splits, -1, *array.shape[2:]) for array in lanes)))
+    # The fit on all rows has checked the data's range.
+    return _Run(jax.tree.map(lambda *arrays: xp.concatenate(arrays), *parts)), xp.ones(n_columns + 1)
+
+
+def _from_grams(backend: Backend, job: Job, layout: Layout, moments: Moments, factors: Array) -> Models:
+    fitter = ElasticNetFitter(backend, with_factors(job, factors[0]), layout, moments)
+    coef, intercept, converged = fitter.refit(
+        layout.train.repeat(len(factors) // len(layout.train), axis=0), moments, factors
+    )
+    return Models(coef[:, :, None], intercept[..., None], converged)
+
+
+def _from_rows(backend: Backend, job: Job, layout: Layout, factors: Array) -> Models:
+    xp, (X, y, weights, _), outputs = namespace(job.data.y), job.data, job.task.outputs
+    counts = row_counts(layout, layout.train, len(y)).astype(y.dtype) * (1 if weights is None else weights)
+
+    def lane(index: Array) -> Models:
+        data = job.data._replace(weights=counts[index // (len(factors) // len(counts))])
+        path = RowFitter(backend, with_factors(job._replace(data=data), factors[index])).path(0)
+        coef = path.coef.mT if outputs else path.coef[:, None]
+        return Models(coef, path.intercept.reshape(len(coef), -1), path.converged)
+
+    lanes = backend.each(lane, range(len(factors)), 3 * math.prod(X.shape))
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *lanes) if xp is np else lanes
