@@ -4,13 +4,15 @@ import argparse
 import json
 import os
 import platform
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contestants import CONTESTANTS
+from benchmarks.contestants import CONTESTANTS, OURS
 from benchmarks.report import markdown
-from benchmarks.workloads import TASKS, WORKLOADS, MissingDataError
+from benchmarks.workloads import TASKS, WORKLOADS, MissingDataError, Workload
 
 
 def main() -> None:
@@ -20,6 +22,7 @@ def main() -> None:
             f"--{name}", nargs="+", choices=list(choices), default=None if name == "workloads" else list(choices)
         )
     parser.add_argument("--seconds", type=float, default=1.5, help="time to spend on each setting's warm calls")
+    parser.add_argument("--patience", type=float, default=120, help="seconds after which a peer's process is stopped")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark"), help="folder for the results")
     arguments = parser.parse_args()
     if arguments.seconds <= 0:
@@ -29,7 +32,7 @@ def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
-    from benchmarks.measure import measure
+    from benchmarks.measure import Referee
 
     found = {name: CONTESTANTS[name].version() for name in arguments.contestants}
     run: dict[str, Any] = {
@@ -43,14 +46,24 @@ def main() -> None:
     for task in arguments.tasks:
         for workload in arguments.workloads or TASKS[task].workloads:
             try:
-                X, y = WORKLOADS[workload]()
+                data = Workload(*WORKLOADS[workload]())
             except MissingDataError as error:
                 run["skipped"][workload] = str(error)
                 continue
             print(f"{task}: {workload}", file=sys.stderr)
-            results = [row._asdict() for row in measure(X, y, TASKS[task], list(run["versions"]), arguments.seconds)]
-            run["rows"].append({"workload": workload, "task": task, "n": len(X), "p": X.shape[1], "results": results})
-    (arguments.out / "results.json").write_text(json.dumps(run, indent=1) + "\n")
+            row = {"workload": workload, "task": task, "n": len(data.y), "p": data.X.shape[1], "results": []}
+            with tempfile.TemporaryDirectory() as folder:
+                referee = Referee(data, TASKS[task], Path(folder), arguments.seconds, arguments.patience)
+                for name in (OURS, *TASKS[task].peers):
+                    if name not in run["versions"] or not CONTESTANTS[name].can_do(TASKS[task].action, data.family):
+                        continue
+                    try:
+                        row["results"].append(referee.measure(name)._asdict())
+                    except subprocess.SubprocessError as error:
+                        late = isinstance(error, subprocess.TimeoutExpired)
+                        run["skipped"][f"{name} on {workload}"] = f"over {arguments.patience:g} s" if late else "failed"
+            run["rows"].append(row)
+            (arguments.out / "results.json").write_text(json.dumps(run, indent=1) + "\n")
     (arguments.out / "results.md").write_text(markdown(run))
     print(markdown(run))
 

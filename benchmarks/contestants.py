@@ -1,78 +1,36 @@
 """The solvers that compete. A new one in Python is a subclass of `Contestant` and an entry in `CONTESTANTS`."""
 
-import importlib
-import importlib.metadata
-import importlib.util
+import functools
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from benchmarks.path_peers import Adelie, Celer, Glum, ScikitLearnLoop, Skglm
+from benchmarks.protocol import Contestant, Problem
 
-class Problem(NamedTuple):
-    """Raw X and y, fold ids, (A,) mixes and (A, L) falling lambdas, for jaxpenreg's default objective."""
-
-    X: np.ndarray
-    y: np.ndarray
-    folds: np.ndarray
-    l1_ratios: np.ndarray
-    lambdas: np.ndarray
-
-    def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(np.flatnonzero(self.folds != k), np.flatnonzero(self.folds == k)) for k in np.unique(self.folds)]
-
-
+FAMILIES = ("gaussian", "binomial", "poisson", "multinomial", "cox")
 STEPWISE_FEATURES, STAGEWISE_STEP, STAGEWISE_STEPS = 5, 0.004, 350
-
-
-class Contestant:
-    """It has a method `(problem, tol, jobs)` for each task's action that it can do.
-
-    `paths` and `lars_on_grid` return (A, L, p) coefficients on all rows, in the units of X.
-    """
-
-    distribution: str
-    module: str
-    # For coordinate descent: the default first, then ever looser ones.
-    tolerances: tuple[float, ...] = (0,)
-    # Whether cross-validation has a serial and a parallel mode to choose between.
-    has_jobs = True
-
-    def can_do(self, action: str) -> bool:
-        return hasattr(self, action)
-
-    def version(self) -> str | None:
-        """None if it is not installed."""
-        if importlib.util.find_spec(self.module.partition(".")[0]) is None:
-            return None
-        return importlib.metadata.version(self.distribution)
-
-    def command(self) -> list[str]:
-        """The program that times it, given the folder that `benchmarks.measure` describes."""
-        return [sys.executable, "-m", "benchmarks.worker"]
-
-    def load(self) -> Any:
-        return importlib.import_module(self.module)
 
 
 class Jaxpenreg(Contestant):
     distribution, module, tolerances, has_jobs = "jax", "jaxpenreg", (1e-7,), False
+    families = FAMILIES
 
     def version(self) -> str:
         return f"{self.load().__version__} on JAX {super().version()}"
 
     def paths(self, problem: Problem, tol: float, jobs: int) -> np.ndarray:
-        fit_path = self.load().fit_path
+        fit_path = functools.partial(self.load().fit_path, problem.X, problem.y, family=problem.family, tol=tol)
         grids = zip(problem.l1_ratios, problem.lambdas, strict=True)
-        return np.array([fit_path(problem.X, problem.y, l1_ratio=a, lambdas=grid, tol=tol).coef for a, grid in grids])
+        return np.array([fit_path(l1_ratio=a, lambdas=grid).coef for a, grid in grids])
 
     def cross_validate(self, problem: Problem, tol: float, jobs: int) -> object:
-        X, y, folds, l1_ratios, lambdas = problem
-        return self.load().cross_validate(X, y, folds=folds, l1_ratio=l1_ratios, lambdas=lambdas, tol=tol)
+        X, y, folds, mixes, lambdas, family = problem
+        return self.load().cross_validate(X, y, family=family, folds=folds, l1_ratio=mixes, lambdas=lambdas, tol=tol)
 
     def lars_path(self, problem: Problem, tol: float, jobs: int) -> Any:
         return self.load().lars_path(problem.X, problem.y, lasso=True)
@@ -108,19 +66,19 @@ class ScikitLearn(Contestant):
         return scaled, spread
 
     def paths(self, problem: Problem, tol: float, jobs: int) -> np.ndarray:
-        (X, spread), y = self._scaled(problem.X), problem.y - problem.y.mean()
-        enet_path, grids = self.load().enet_path, zip(problem.l1_ratios, problem.lambdas, strict=True)
-        coefs = [enet_path(X, y, l1_ratio=a, alphas=grid, tol=tol, copy_X=False)[1].T for a, grid in grids]
-        return np.array(coefs) / spread
+        X, spread = self._scaled(problem.X)
+        path, responses = functools.partial(self.load().enet_path, X, tol=tol, copy_X=False), np.atleast_2d(problem.y.T)
+        grids = zip(problem.l1_ratios, problem.lambdas, strict=True)
+        coefs = [[path(y - y.mean(), l1_ratio=a, alphas=grid)[1].T / spread for y in responses] for a, grid in grids]
+        return np.moveaxis(coefs, 1, -1)
 
     def cross_validate(self, problem: Problem, tol: float, jobs: int) -> object:
         # It cannot be given a grid for each mix, but its default recipe is ours.
         first = problem.lambdas[0]
         grid = {"alphas": first} if len(problem.lambdas) == 1 else {"alphas": len(first), "eps": first[-1] / first[0]}
-        search = self.load().ElasticNetCV(
-            l1_ratio=problem.l1_ratios, cv=problem.splits(), tol=tol, n_jobs=jobs, copy_X=False, **grid
-        )
-        return search.fit(self._scaled(problem.X)[0], problem.y)
+        search = self.load().ElasticNetCV(l1_ratio=problem.l1_ratios, cv=problem.splits(), tol=tol, n_jobs=jobs, **grid)
+        X = self._scaled(problem.X)[0]
+        return [search.set_params(copy_X=problem.y.ndim > 1).fit(X, y) for y in np.atleast_2d(problem.y.T)]
 
     def lars_path(self, problem: Problem, tol: float, jobs: int) -> tuple[np.ndarray, np.ndarray]:
         (X, spread), y = self._scaled(problem.X), problem.y - problem.y.mean()
@@ -173,8 +131,8 @@ class Glmnet(Contestant):
     tolerances = (1e-7, 1e-6, 1e-5, 1e-4)
     _rscript = os.environ.get("RSCRIPT", "Rscript")
 
-    def can_do(self, action: str) -> bool:
-        return action in ("paths", "cross_validate")
+    def can_do(self, action: str, family: str) -> bool:
+        return action in ("paths", "cross_validate") and family in FAMILIES
 
     def version(self) -> str | None:
         if shutil.which(self._rscript) is None:
@@ -192,4 +150,9 @@ CONTESTANTS: dict[str, Contestant] = {
     "scikit-learn": ScikitLearn(),
     "glmnet": Glmnet(),
     "NumPy": NumpyLoop(),
+    "scikit-learn loop": ScikitLearnLoop(),
+    "celer": Celer(),
+    "skglm": Skglm(),
+    "glum": Glum(),
+    "adelie": Adelie(),
 }

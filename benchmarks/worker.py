@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contestants import CONTESTANTS, Problem
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.protocol import Problem
 
 
 def memory_mb(field: str) -> float:
@@ -20,8 +21,7 @@ def memory_mb(field: str) -> float:
 
 def main(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text())
-    X, y, folds, l1_ratios, lambdas = (np.fromfile(folder / name) for name in Problem._fields)
-    problem = Problem(X.reshape(len(y), -1), y, folds.astype(int), l1_ratios, lambdas.reshape(len(l1_ratios), -1))
+    problem = Problem.read(folder)
     contestant = CONTESTANTS[job["contestant"]]
     contestant.load()
     warnings.simplefilter("ignore")
@@ -34,7 +34,7 @@ def main(folder: Path) -> None:
         times.append(time.perf_counter() - start)
     (folder / "result.json").write_text(json.dumps({"times": times, "peak_mb": memory_mb("VmHWM") - before}))
     if not job["seconds"]:
-        result.tofile(folder / "coef")
+        np.asarray(result, float).tofile(folder / "coef")
 
 
 if __name__ == "__main__":
