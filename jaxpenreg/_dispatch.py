@@ -81,7 +81,7 @@ def on_device(
     """Run `program` as one compiled function in `dtype`."""
     X, y, weights, offset = job.data
     cast = functools.partial(jnp.asarray, dtype=dtype)
-    X = Entries.of(X, cast) if is_sparse(X) else cast(X)
+    X = Entries.of(X).mapped(lambda entry, *_: cast(entry)) if is_sparse(X) else cast(X)
     y, weights, offset, model, plan = jax.tree.map(cast, (y, weights, offset, job.model, job.plan))
     job = job._replace(data=Data(X, y, weights, offset), model=model, plan=plan)
     return _traced(

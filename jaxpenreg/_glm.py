@@ -166,7 +166,9 @@ class RowFitter:
     def _lane_size(self) -> int:
         """The numbers that one lane may hold at once."""
         X = self._job.data.X
-        return 3 * (X.shape[0] * X.shape[1] if self._storage.is_dense(X.shape[1]) else X.data.size)
+        if self._storage.is_dense(X.shape[1]):
+            return 3 * X.shape[0] * X.shape[1]
+        return 6 * (X.nnz if self._xp is np else X.by_row.data.size)
 
     def _shares(self, weights: Array) -> Array:
         return weights / nonzero(weights.sum(axis=-1, keepdims=True))

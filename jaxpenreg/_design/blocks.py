@@ -10,6 +10,9 @@ import numpy as np
 
 from jaxpenreg._arrays import Array
 
+# The entries in a strand.
+_STRAND = 4
+
 
 class Panel(NamedTuple):
     """Dense columns, each a row of the (C, n) `matrix`."""
@@ -26,11 +29,43 @@ class Panel(NamedTuple):
 
     def pull(self, residual: Array) -> Array:
         """From (K, n) to (K, C)."""
-        return residual @ self.matrix.T
+        # Written any other way, XLA transposes the matrix or takes a slower routine.
+        return (self.matrix @ residual[0])[None] if len(residual) == 1 else (self.matrix @ residual.T).T
 
     def squares(self, weights: Array) -> Array:
         """`pull` with every entry squared."""
-        return weights @ (self.matrix * self.matrix).T
+        return Panel(self.matrix * self.matrix).pull(weights)
+
+
+class Strands(NamedTuple):
+    """The lines (rows or columns) of a sparse matrix, cut into m short strands that zeros fill up.
+
+    A strand is summed in one fused loop and scattered once, which is twice as fast as a scatter for every entry.
+    """
+
+    data: Array  # (4, m)
+    places: Array  # (4, m) along the line.
+    lines: Array  # (m,)
+
+    @classmethod
+    def of(cls, X: Any, most_entries: int | None) -> "Strands":
+        """Of a CSR matrix's rows or a CSC matrix's columns. m depends on `most_entries` alone, if that is given."""
+        lengths = np.diff(X.indptr)
+        counts = -(-lengths // _STRAND)
+        total = room = counts.sum()
+        if most_entries is not None:
+            room = (most_entries + (_STRAND - 1) * min(len(lengths), most_entries)) // _STRAND
+        slots = np.arange(X.nnz) + (_STRAND * (counts.cumsum() - counts) - X.indptr[:-1]).repeat(lengths)
+        data, places = np.zeros((room, _STRAND)), np.zeros((room, _STRAND), np.uint32)
+        data.ravel()[slots], places.ravel()[slots] = X.data, X.indices
+        lines = np.pad(np.arange(len(lengths), dtype=np.uint32).repeat(counts), (0, room - total))
+        return cls(data.T.copy(), places.T.copy(), lines)
+
+    def times(self, values: Array, n_lines: int) -> Array:
+        """Each line's product with each row of `values`."""
+        source, data = jnp.transpose(values), jnp.asarray(self.data, values.dtype)
+        terms = sum(data[k, :, None] * source.at[self.places[k]].get(mode="promise_in_bounds") for k in range(_STRAND))
+        return jnp.zeros((n_lines, len(values)), values.dtype).at[self.lines].add(terms, mode="promise_in_bounds").T
 
 
 @jax.tree_util.register_dataclass
@@ -41,38 +76,41 @@ class Entries:
     It is also how a sparse X passes into a trace.
     """
 
-    data: Array
-    rows: Array
-    columns: Array
+    by_row: Strands
+    by_column: Strands
     shift: Array | None
     shape: tuple[int, int] = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, X: Any, cast: Callable[[Array], Array] = np.asarray) -> "Entries":
-        entries = X.tocoo()
-        return cls(cast(entries.data), entries.row.astype(np.uint32), entries.col.astype(np.uint32), None, X.shape)
+    def of(cls, X: Any, most_entries: int | None = None) -> "Entries":
+        return cls(Strands.of(X.tocsr(), most_entries), Strands.of(X.tocsc(), most_entries), None, X.shape)
+
+    def mapped(self, function: Callable[[Array, Array, Array], Array]) -> "Entries":
+        """With each entry replaced by `function(entry, row, column)`, which must keep zeros."""
+        by_row, by_column = self.by_row, self.by_column
+        return replace(
+            self,
+            by_row=by_row._replace(data=function(by_row.data, by_row.lines, by_row.places)),
+            by_column=by_column._replace(data=function(by_column.data, by_column.places, by_column.lines)),
+        )
 
     def peaks(self) -> Array:
-        return jnp.zeros(self.shape[1], self.data.dtype).at[self.columns].max(abs(self.data))
+        data, _, columns = self.by_column
+        return jnp.zeros(self.shape[1], data.dtype).at[columns].max(abs(data).max(axis=0))
 
     def scaled(self, centre: Array, factor: Array, used: Array) -> "Entries":
-        data = jnp.where(used[self.rows], self.data * factor[self.columns], 0)
-        return replace(self, data=data, shift=centre * factor)
+        entries = self.mapped(lambda entry, row, column: jnp.where(used[row], entry * factor[column], 0))
+        return replace(entries, shift=centre * factor)
 
     def times(self, coef: Array) -> Array:
-        product = _sums(self.data, coef, self.columns, self.rows, self.shape[0])
+        product = self.by_row.times(coef, self.shape[0])
         return product if self.shift is None else product - (coef @ self.shift)[:, None]
 
     def pull(self, residual: Array) -> Array:
-        product = _sums(self.data, residual, self.rows, self.columns, self.shape[1])
+        product = self.by_column.times(residual, self.shape[1])
         return product if self.shift is None else product - residual.sum(axis=1, keepdims=True) * self.shift
 
     def squares(self, weights: Array) -> Array:
         shift = jnp.zeros(self.shape[1], weights.dtype) if self.shift is None else self.shift
-        stored = _sums(self.data * (self.data - 2 * shift[self.columns]), weights, self.rows, self.columns, len(shift))
-        return stored + weights.sum(axis=1, keepdims=True) * shift * shift
-
-
-def _sums(data: Array, values: Array, source: Array, target: Array, size: int) -> Array:
-    terms = jnp.asarray(values).T.at[source].get(mode="promise_in_bounds") * jnp.asarray(data, values.dtype)[:, None]
-    return jnp.zeros((size, len(values)), values.dtype).at[target].add(terms, mode="promise_in_bounds").T
+        entries = self.mapped(lambda entry, _, column: entry * (entry - 2 * shift[column]))
+        return replace(entries, shift=-shift * shift).pull(weights)

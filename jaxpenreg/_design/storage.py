@@ -1,5 +1,6 @@
 """The whole of X, dense or sparse, behind the few operations that working sets need. It is never centred or scaled."""
 
+import dataclasses
 import functools
 from typing import Any, Protocol
 
@@ -106,24 +107,29 @@ def _two_passes(X: Array, share: Array) -> tuple[Array, Array]:
 class _Sparse:
     def __init__(self, X: Any) -> None:
         self._traced, self._X = isinstance(X, Entries), X
-        self._entries = X if self._traced else Entries.of(X)
         if not self._traced:
             self._by_column = X.tocsc()
             self._most_entries = np.sort(np.diff(self._by_column.indptr))[::-1].cumsum()
 
     def moments(self, shares: Array) -> tuple[Array, Array]:
-        xp, entries = namespace(shares), self._entries
+        xp, n_columns = namespace(shares), self._X.shape[1]
+        columns: Array
+        if self._traced:
+            data, rows, columns = (array.ravel() for array in jnp.broadcast_arrays(*self._X.by_column))
+        else:
+            data, rows = self._by_column.data, self._by_column.indices
+            columns = np.arange(n_columns).repeat(np.diff(self._by_column.indptr))
 
         def sums(values: Array) -> Array:
-            return add_at(xp.zeros(entries.shape[1], values.dtype), entries.columns, values)
+            return add_at(xp.zeros(n_columns, values.dtype), columns, values)
 
         def two_passes(share: Array) -> tuple[Array, Array]:
-            weights = share[entries.rows]
+            weights = share[rows] * (data != 0)
             full = sums((weights > 0).astype(np.int32)) == (share > 0).sum()
-            origin, unstored = sums(weights * entries.data), 1 - sums(weights)
+            origin, unstored = sums(weights * data), 1 - sums(weights)
             # Exactly 0 in a full column, and yet it moves with the weight of a row that has none.
             unstored -= full * (lax.stop_gradient(unstored) if self._traced else unstored)
-            apart = entries.data - origin[entries.columns]
+            apart = data - origin[columns]
             drift = sums(weights * apart) - unstored * origin
             return origin + drift, sums(weights * apart * apart) + unstored * origin * origin - drift * drift
 
@@ -144,15 +150,14 @@ class _Sparse:
 
     def block(self, columns: Array, n_rows: int) -> Panel | Entries:
         if self._traced:
-            return Entries(self._X.data, self._X.rows, self._X.columns, None, (n_rows, len(columns)))
+            return dataclasses.replace(self._X, shape=(n_rows, len(columns)))
         chosen = self._by_column[:, columns[columns < self._X.shape[1]]]
         if self.is_dense(len(columns)):
             matrix = aligned_zeros((len(columns), n_rows))
             matrix[: chosen.shape[1], : chosen.shape[0]] = chosen.T.toarray()
             return Panel(matrix)
-        entries, room = Entries.of(chosen.tocsr()), self._room(len(columns))
-        padded = (np.pad(array, (0, room - len(array))) for array in (entries.data, entries.rows, entries.columns))
-        return Entries(*padded, None, (n_rows, len(columns)))  # type: ignore[call-arg, arg-type]
+        chosen.resize(n_rows, len(columns))
+        return Entries.of(chosen, self._room(len(columns)))
 
     def part(self, rows: Array | None, columns: Array | None) -> Any:
         X = self._X if rows is None else self._X[rows]

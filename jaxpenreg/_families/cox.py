@@ -97,7 +97,7 @@ def _tie_sums(values: Array, first: Array) -> Array:
 
 
 class _Risks(NamedTuple):
-    """In sorted order, and each place in units of the largest risk so far, so that no range of eta overflows."""
+    """In sorted order, and each place in units near the largest risk so far, so that no range of eta overflows."""
 
     eta: Array
     own: Array  # Weighted.
@@ -108,10 +108,24 @@ class _Risks(NamedTuple):
 def _running_sums(values: Array, carry: Array, direction: int) -> Array:
     """Cumulative sums, forwards (1) or backwards (-1), that multiply by `carry` on the way into each place."""
     xp = namespace(values)
-    for power in range((values.shape[-1] - 1).bit_length()):
-        values = values + carry * xp.roll(values, direction * 2**power, axis=-1)
-        carry = carry * xp.roll(carry, direction * 2**power, axis=-1)
-    return values
+
+    def by_doubling(values: Array, carry: Array) -> Array:
+        for power in range((values.shape[-1] - 1).bit_length()):
+            values = values + carry * xp.roll(values, direction * 2**power, axis=-1)
+            carry = carry * xp.roll(carry, direction * 2**power, axis=-1)
+        return values
+
+    def in_turn(values: Array, carry: Array) -> Array:
+        def add(total: Array, place: tuple[Array, Array]) -> tuple[Array, Array]:
+            return (place[0] + place[1] * total,) * 2
+
+        return lax.scan(add, xp.zeros_like(values.T[0]), (values.T, carry.T), reverse=direction < 0)[1].T
+
+    if xp is not np:
+        return lax.platform_dependent(values, carry, cpu=in_turn, default=by_doubling)
+    if (carry[..., ::direction][..., 1:] == 1).all():
+        return values[..., ::direction].cumsum(axis=-1)[..., ::direction]
+    return by_doubling(values, carry)
 
 
 def _risks(eta: Array, sets: RiskSets) -> _Risks:
@@ -122,9 +136,11 @@ def _risks(eta: Array, sets: RiskSets) -> _Risks:
     # Lifted above all before it, a stratum starts its running maximum afresh.
     lift = xp.ptp(level, axis=-1, keepdims=True) * sets.strata
     highest = np.maximum.accumulate(level + lift, axis=-1) if xp is np else lax.cummax(level + lift, eta.ndim - 1)
-    level = (highest - lift)[..., sets.last]
+    # The units change only in large jumps, so most data has none.
+    top, jump = level.max(axis=-1, keepdims=True), np.log(np.finfo(eta.dtype).max) / 4
+    level = top - jump * xp.maximum(xp.floor((top - (highest - lift)[..., sets.last]) / jump), 0)
     follows = (sets.strata == xp.roll(sets.strata, 1)) & (xp.arange(len(counted)) > 0)
-    carry = follows * xp.exp(xp.minimum(xp.roll(level, 1, axis=-1) - level, 1))
+    carry = follows * xp.exp(xp.minimum(xp.roll(level, 1, axis=-1) - level, 0))
     # Only a row of zero weight can be far above its level.
     own = sets.weights * xp.exp(xp.minimum(eta - level, 30))
     at_risk = _running_sums(own, carry, 1)[..., sets.last]

@@ -118,7 +118,7 @@ def _gram(bend: Any, columns: Array, n_outputs: int) -> Array:
 
     def rows(output: Array) -> Array:
         images = jax.vmap(lambda column: bend(output[:, None] * column))(columns)
-        return (images.reshape(-1, columns.shape[1]) @ columns.T).reshape(len(columns), -1)
+        return jnp.einsum("akn,bn->akb", images, columns).reshape(len(columns), -1)
 
     outputs = jnp.eye(n_outputs, dtype=columns.dtype)
     return rows(outputs[0]) if n_outputs == 1 else lax.map(rows, outputs).reshape(n_outputs * len(columns), -1)
