@@ -58,6 +58,8 @@ def medians(*calls: Callable[[], object], repeats: int) -> list[float]:
 
 def python(*arguments: object, **environment: str) -> str:
     command = [sys.executable, *map(str, arguments)]
+    # A checkout gets to keep its bytecode, as the installed packages that it is compared with do.
+    environment["PYTHONDONTWRITEBYTECODE"] = ""
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True).stdout
 
 
@@ -87,6 +89,7 @@ def estimator_rows(workloads: list[str], repeats: int) -> Iterator[Row]:
 
 
 def import_rows(repeats: int) -> Iterator[Row]:
+    python("-c", IMPORT)
     times = [[float(word) for word in python("-c", IMPORT).split()] for _ in range(repeats)]
     bare, ours = map(statistics.median, zip(*times, strict=True))
     yield Row("`import jaxpenreg`", ours, "`import jax`", bare, 0.1)
