@@ -44,7 +44,15 @@ def test_importing_loads_no_optional_dependency():
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/guide.md", "docs/greedy.md", "docs/estimators.md", "docs/gradients.md", "docs/selection.md"],
+    [
+        "README.md",
+        "docs/guide.md",
+        "docs/families.md",
+        "docs/greedy.md",
+        "docs/estimators.md",
+        "docs/gradients.md",
+        "docs/selection.md",
+    ],
 )
 def test_snippets_in_the_docs_run(page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
