@@ -50,8 +50,11 @@ def gradient_cost(title: str, X: np.ndarray, y: np.ndarray, folds: int = 0, **op
 
     arguments = jax.tree.map(jnp.asarray, (penalty, data))
     functions = loss, jax.value_and_grad(loss, 0), jax.value_and_grad(loss, 1)
-    value, *both = (seconds(jax.jit(function), *arguments) for function in functions)
-    row(title, f"{1000 * value:.1f} ms", *(f"{spent / value:.2f}x" for spent in both))
+    compiled = [jax.jit(function).lower(*arguments).compile() for function in functions]
+    value, *both = (seconds(function, *arguments) for function in compiled)
+    # Fixed when compiling, and so the same for any number of passes.
+    memory = " / ".join(f"{function.memory_analysis().temp_size_in_bytes / 1e6:.0f}" for function in compiled)
+    row(title, f"{1000 * value:.1f} ms", *(f"{spent / value:.2f}x" for spent in both), memory)
 
 
 def hypergradient(title: str, X: np.ndarray, y: np.ndarray) -> None:
@@ -111,7 +114,14 @@ def subsamples(title: str, X: np.ndarray, y: np.ndarray) -> None:
 
 def main() -> None:
     jax.config.update("jax_enable_x64", True)
-    table("Value and gradient, over the value alone", "problem", "value", "lambda, mix and factors", "X and weights")
+    table(
+        "Value and gradient, over the value alone",
+        "problem",
+        "value",
+        "lambda, mix and factors",
+        "X and weights",
+        "working MB of the three",
+    )
     mid = synthetic(2000, 500, neighbours=0.5)
     gradient_cost("one fit, 2000 x 500", *mid)
     gradient_cost("10 folds x 100 lambdas, 2000 x 500", *mid, folds=10)

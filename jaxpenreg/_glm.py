@@ -133,7 +133,8 @@ class RowFitter:
         X, sample = self._storage.part(None, models.columns), self._family.bind(job.data.y, self._shares(self._weights))
 
         def loss(coef: Array, intercept: Array) -> Array:
-            return self._family.total(times_rows(coef, X) + intercept[..., None] + self._offset, sample)
+            eta = times_rows(coef, X) + intercept[..., None] + self._offset
+            return self._family.total(eta if xp is np else self._family.tamed(eta, self._weights), sample)
 
         losses = self._backend.map(loss, models.coef, models.intercept, cost=32 * self._offset.size)
         coef, intercept = models.coef.mT, models.intercept
@@ -289,6 +290,7 @@ class RowFitter:
             y, offset, train, test, tested = y[rows], offset[:, rows], train[rows], test[rows], tested[rows]
         eta = times_rows(models.coef, self._storage.part(rows, models.columns)) + models.intercept[..., None] + offset
         predicted = (rows, xp.where(tested > 0, self._family.mean(eta), 0) * tested) if keep else None
+        eta = eta if xp is np else self._family.tamed(eta, train + test)
         return *score(metric, self._family, eta, y, train, test), predicted
 
     def _sum_predictions(self, predicted: Any, n_rows: int) -> Array:

@@ -63,6 +63,13 @@ def test_every_input_matches_finite_differences(case):
         assert_allclose(np.tensordot(jacobian[name], direction, value.ndim), expected, 1e-4, 1e-5, err_msg=name)
         assert not np.asarray(jacobian[name])[zeros].any()
 
+    # A row of no weight may overflow the loss, a column may be constant, and two may be copies.
+    hard = {"offset": (inputs["offset"].T + 1e6 * (inputs["weights"] == 0)).T}
+    if "X" in inputs:
+        hard["X"] = np.column_stack([X[:, :3], X[:, 0], X[:, 4], np.full(48, 0.1)])
+    jacobian, _ = differentiate({**inputs, **hard, "l1_ratio": np.array(1.0), "penalty_factor": np.ones(6)})
+    assert all(np.isfinite(part).all() for part in jacobian.values())
+
 
 def test_wide_data_in_float32_matches_the_closed_form_and_forms_no_square_matrix():
     rng = np.random.default_rng(1)
