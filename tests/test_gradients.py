@@ -144,11 +144,15 @@ def test_second_derivatives():
 def test_near_collinear_spectra_match_a_direct_solve():
     X, y = arrays("tecator")
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    tangent = quickly_compiled(
-        lambda lam, mix: jax.jvp(lambda lam: jpr.fit(X, y, lam, l1_ratio=mix, tol=0).coef, (lam,), (1.0,))
-    )
+
+    @quickly_compiled
+    def tangent(lam, mix):
+        fit, change = jax.jvp(lambda lam: jpr.fit(X, y, lam, l1_ratio=mix, tol=0), (lam,), (1.0,))
+        return fit.lam, fit.coef, change.coef
+
     for lam, mix in [(1e-2, 1.0), (1e-5, 1.0), (1e-5, 0.5), (1e-7, 0.0)]:
-        coef, found = map(np.asarray, tangent(lam, mix))
+        used, coef, found = map(np.asarray, tangent(lam, mix))
+        assert used == lam
         live = coef != 0
         hessian = X[:, live].T @ X[:, live] / len(X) + lam * (1 - mix) * np.eye(live.sum())
         exact = -np.linalg.solve(hessian, mix * np.sign(coef[live]) + (1 - mix) * coef[live])
