@@ -38,7 +38,8 @@ def is_sparse(value: Any) -> bool:
 def float_type(array: Array) -> np.dtype:
     """The precision that JAX, as it is set now, would compute with `array` in: at least float32."""
     # By dtype, or a traced Python float, which is weakly typed, would be rounded to float32.
-    return jnp.result_type(float) if array.dtype.kind in "biu" else jnp.result_type(array.dtype, jnp.float32)
+    wanted = float if array.dtype.kind in "biu" else jnp.promote_types(array.dtype, jnp.float32)
+    return jax.dtypes.canonicalize_dtype(wanted)
 
 
 def nonzero(array: Array) -> Array:
