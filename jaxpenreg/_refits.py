@@ -11,7 +11,7 @@ import numpy as np
 from jaxpenreg._arrays import Array, is_traced, namespace
 from jaxpenreg._backends import Backend
 from jaxpenreg._design.moments import Moments
-from jaxpenreg._design.tiles import Layout, Split, row_counts
+from jaxpenreg._design.tiles import Data, Layout, Split, row_counts
 from jaxpenreg._dispatch import run
 from jaxpenreg._elastic_net import ElasticNetFitter
 from jaxpenreg._fitting import layout_moments
@@ -20,6 +20,8 @@ from jaxpenreg._inputs import Grid, Job
 
 # The coefficients that one run hands back, unless two training sets have more.
 _HELD_COEFFICIENTS = 2**22
+# A training set with at most this share of the rows is worth a copy, and perhaps a kernel, of its own.
+_FEW_ROWS = 0.6
 
 
 class Models(NamedTuple):
@@ -101,6 +103,8 @@ def _from_rows(backend: Backend, job: Job, layout: Layout, factors: Array) -> Mo
 
     def lane(index: Array) -> Models:
         data = job.data._replace(weights=counts[index // (len(factors) // len(counts))])
+        if xp is np and len(rows := np.flatnonzero(data.weights)) <= _FEW_ROWS * len(y):
+            data = Data(*(None if array is None else array[rows] for array in data))
         path = RowFitter(backend, with_factors(job._replace(data=data), factors[index])).path(0)
         coef = path.coef.mT if outputs else path.coef[:, None]
         return Models(coef, path.intercept.reshape(len(coef), -1), path.converged)
