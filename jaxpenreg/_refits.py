@@ -102,8 +102,9 @@ def _from_rows(backend: Backend, job: Job, layout: Layout, factors: Array) -> Mo
     counts = row_counts(layout, layout.train, len(y)).astype(y.dtype) * (1 if weights is None else weights)
 
     def lane(index: Array) -> Models:
-        data = job.data._replace(weights=counts[index // (len(factors) // len(counts))])
-        if xp is np and len(rows := np.flatnonzero(data.weights)) <= _FEW_ROWS * len(y):
+        own = counts[index // (len(factors) // len(counts))]
+        data = job.data._replace(weights=own)
+        if xp is np and len(rows := np.flatnonzero(own)) <= _FEW_ROWS * len(y):
             data = Data(*(None if array is None else array[rows] for array in data))
         path = RowFitter(backend, with_factors(job._replace(data=data), factors[index])).path(0)
         coef = path.coef.mT if outputs else path.coef[:, None]
