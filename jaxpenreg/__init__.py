@@ -9,10 +9,12 @@ from jaxpenreg._cross_validation import cross_validate
 from jaxpenreg._dispatch import ConvergenceWarning
 from jaxpenreg._families import Loss
 from jaxpenreg._path import fit, fit_path, lars_path, stagewise_path, stepwise_path
+from jaxpenreg._processes import shard_rows
 from jaxpenreg._relaxed import RelaxedLasso, relaxed_lasso
 from jaxpenreg._results import CrossValidation, Fit, Path
 from jaxpenreg._stability import Stability, stability_selection
 from jaxpenreg._storage import load, save
+from jaxpenreg._streaming import Summary, summarize
 from jaxpenreg._tuning import Tuning, tune
 from jaxpenreg._zou_hastie import zou_hastie_path
 
@@ -27,6 +29,7 @@ __all__ = [
     "Path",
     "RelaxedLasso",
     "Stability",
+    "Summary",
     "Tuning",
     "cross_validate",
     "fit",
@@ -38,9 +41,11 @@ __all__ = [
     "reference",
     "relaxed_lasso",
     "save",
+    "shard_rows",
     "stability_selection",
     "stagewise_path",
     "stepwise_path",
+    "summarize",
     "tune",
     "zou_hastie_path",
 ]

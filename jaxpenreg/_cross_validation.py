@@ -85,7 +85,8 @@ def cross_validate(
     job = read_job(X, y, _read_plan(method, l1_ratios, own, options, checks), options, checks)
     splits = make_splits(folds, groups, seed, job.data, job.task)
     metric = read_metric(metric, job.task.family)
-    return _trimmed(run(_program, job, [ALL_ROWS, *splits], metric, keep, l1_ratios.shape))
+    by_row = keep or metric not in ("deviance", "mse")
+    return _trimmed(run(_program, job, [ALL_ROWS, *splits], metric, keep, l1_ratios.shape, by_row=by_row))
 
 
 def _read_plan(

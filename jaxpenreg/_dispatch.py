@@ -1,5 +1,6 @@
 """Choose the backend and the precision for a job, and return its result in the caller's kind of array."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -8,13 +9,17 @@ from typing import Any, Protocol, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxpenreg._arrays import Array, float_type, is_sparse, is_traced
-from jaxpenreg._backends import Backend, Device, Host
+from jaxpenreg._backends import Host
 from jaxpenreg._checks import Checks
 from jaxpenreg._design.blocks import Entries
+from jaxpenreg._design.remote import Pooled, Remote
+from jaxpenreg._design.shards import ShardedRows, sharded_by_rows
 from jaxpenreg._design.tiles import Data, Layout, Split, lay_out
 from jaxpenreg._inputs import Grid, Job, Steps
+from jaxpenreg._mesh import on_mesh, over_lanes, over_shards
 from jaxpenreg._progress import progress_bar
 
 
@@ -45,28 +50,53 @@ _ADVICE = {
 }
 
 
-def run(program: Program[Result], job: Job, splits: Sequence[Split], *settings: Hashable) -> Result:
-    """Run `program` on `job`. Concrete jobs raise on bad data and warn if they fall short."""
-    X = job.data.X
+def run(
+    program: Program[Result], job: Job, splits: Sequence[Split], *settings: Hashable, by_row: bool = False
+) -> Result:
+    """Run `program` on `job`. Concrete jobs raise on bad data and warn if they fall short.
+
+    `by_row` says that the program reads rows even if it fits from their moments.
+    """
+    given = X = job.data.X
     if is_traced(job):
+        if isinstance(X, Remote):
+            raise TypeError("A summary or sharded rows cannot be fitted under jit, grad or vmap.")
         Checks().finite("X", X)
         return on_device(program, job, splits, float_type(X.data if is_sparse(X) else X), settings)[0]
 
-    if jax.default_backend() == "cpu" or is_sparse(X):
-        job = job._replace(data=job.data._replace(X=X if is_sparse(X) else np.asarray(X)))
+    X, lanes = over_lanes(sharded_by_rows(X))
+    remote = isinstance(X, Remote)
+    on_host = remote or is_sparse(X) or (jax.default_backend() == "cpu" and lanes is None)
+    job = job._replace(data=job.data._replace(X=np.asarray(X) if on_host and isinstance(X, jax.Array) else X))
+
+    if isinstance(X, ShardedRows) and (by_row or not job.uses_grams):
+        result, spread = _on_shards(program, job, splits, X, settings)
+    elif on_host:
         n_lanes = len(splits) * (len(job.plan.l1_ratios) if isinstance(job.plan, Grid) else 1)
         bar = progress_bar(n_lanes, job.effort.progress)
         with bar as advance, Host(job.effort.width, advance) as host, np.errstate(all="ignore"):
-            layouts = lay_out(splits, X.shape, at_once=False, grams=job.uses_grams)
+            layouts = lay_out(splits, (len(job.data.y), X.shape[1]), at_once=False, grams=job.uses_grams, uncut=remote)
             result, spread = program(host, job, layouts, *settings)
     else:
         dtype = _result_type(X)
         with jax.enable_x64(True), jax.core.eval_context():
-            result, spread = jax.device_get(on_device(program, job, splits, dtype, settings))
+            result, spread = jax.device_get(on_device(program, job, splits, dtype, settings, lanes))
 
-    _check_range(job.data, spread)
+    check_range(job.data, spread)
     warn_unless(result.converged.all(), job, depth=2)
-    return like_input(result, X)
+    return like_input(result, given)
+
+
+def _on_shards(
+    program: Program[Result], job: Job, splits: Sequence[Split], X: ShardedRows, settings: tuple[Hashable, ...]
+) -> tuple[Result, Array]:
+    dtype = _result_type(X.array)
+    with jax.enable_x64(True), jax.core.eval_context():
+        outputs: Any = on_device(program, *over_shards(job, splits, X, dtype), dtype, settings, X.mesh)
+    result, spread = jax.device_get(outputs)
+    if getattr(result, "predictions", None) is not None:
+        result = dataclasses.replace(result, predictions=result.predictions[X.places])
+    return result, spread
 
 
 def warn_unless(converged: Array, job: Job, depth: int = 1) -> None:
@@ -76,22 +106,28 @@ def warn_unless(converged: Array, job: Job, depth: int = 1) -> None:
 
 
 def on_device(
-    program: Callable[..., Tree], job: Job, splits: Sequence[Split], dtype: Any, settings: tuple[Hashable, ...]
+    program: Callable[..., Tree],
+    job: Job,
+    splits: Sequence[Split],
+    dtype: Any,
+    settings: tuple[Hashable, ...],
+    mesh: Mesh | None = None,
 ) -> Tree:
-    """Run `program` as one compiled function in `dtype`."""
+    """Run `program` as one compiled function in `dtype`, on the `mesh` that has the lanes or the rows of X."""
     X, y, weights, offset = job.data
     cast = functools.partial(jnp.asarray, dtype=dtype)
     X = Entries.of(X).mapped(lambda entry, *_: cast(entry)) if is_sparse(X) else cast(X)
     y, weights, offset, model, plan = jax.tree.map(cast, (y, weights, offset, job.model, job.plan))
     job = job._replace(data=Data(X, y, weights, offset), model=model, plan=plan)
     return _traced(
-        program, job, list(lay_out(splits, (len(y), X.shape[1]), at_once=True, grams=job.uses_grams)), settings
+        program, job, list(lay_out(splits, (len(y), X.shape[1]), at_once=True, grams=job.uses_grams)), settings, mesh
     )
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
-def _traced(program: Program[Result], job: Job, layouts: Iterable[Layout], settings: tuple[Hashable, ...]) -> Any:
-    backend: Backend = Device(job.effort.width)
+@functools.partial(jax.jit, static_argnums=(0, 3, 4))
+def _traced(
+    program: Program[Result], job: Job, layouts: Iterable[Layout], settings: tuple[Hashable, ...], mesh: Mesh | None
+) -> Any:
     # Squares that underflow would make a column look constant. Those that overflow show by themselves.
     X = job.data.X
     peaks = X.peaks() if isinstance(X, Entries) else abs(X).max(axis=0)
@@ -100,16 +136,21 @@ def _traced(program: Program[Result], job: Job, layouts: Iterable[Layout], setti
     job = job._replace(valid=job.valid & ((peaks == 0) | (peaks >= least)).all())
     # Accelerators otherwise multiply float32 with only ten bits of mantissa.
     with jax.default_matmul_precision("highest"):
-        return program(backend, job, layouts, *settings)
+        return on_mesh(lambda *arguments: program(*arguments, *settings), mesh, job, layouts)
 
 
-def _check_range(data: Data, spread: Array) -> None:
+def check_range(data: Data, spread: Array) -> None:
     """Find the cause of any spread that is not a plain positive number."""
     suspects = np.flatnonzero(~((spread > _SMALLEST) & (spread < _LARGEST)))
+    # Pooled rows were checked as they were read.
+    if not len(suspects) or isinstance(data.X, Pooled):
+        return
+    if isinstance(data.X, ShardedRows):
+        data = data._replace(X=data.X.peaks()[None])
+        for column in np.flatnonzero(np.isinf(data.X[0])):
+            raise ValueError(f"X must be finite, but column {column} is not.")
     if not np.isfinite(spread).all():
         Checks().finite("X", data.X)
-    if not len(suspects):
-        return
     columns = suspects[suspects < data.X.shape[1]]
     part = data.X[:, columns] if is_sparse(data.X) else np.asarray(data.X)[:, columns].astype(float)
     peaks: Array = abs(part).max(axis=0)

@@ -8,8 +8,9 @@ import numpy as np
 from jaxpenreg._arrays import Array, is_traced, namespace, set_at
 from jaxpenreg._backends import Backend
 from jaxpenreg._design.moments import Moments, tile_moments
+from jaxpenreg._design.remote import Remote
 from jaxpenreg._design.scaling import Units
-from jaxpenreg._design.tiles import Layout, read_tiles
+from jaxpenreg._design.tiles import Data, Layout, Tiles, read_tiles
 from jaxpenreg._families import FAMILIES
 from jaxpenreg._inputs import Job
 from jaxpenreg._results import Path
@@ -44,10 +45,14 @@ class Fitter(Protocol):
 
 
 def layout_moments(backend: Backend, job: Job, layout: Layout) -> Moments | None:
-    if not job.uses_grams:
-        return None
-    cost = layout.tiles.rows.shape[1] * (job.data.X.shape[1] + 8) ** 2
-    return backend.map(lambda tiles: tile_moments(*read_tiles(job.data, tiles)), layout.tiles, cost=cost)
+    return moments_of_tiles(backend, job.data, layout.tiles) if job.uses_grams else None
+
+
+def moments_of_tiles(backend: Backend, data: Data, tiles: Tiles) -> Moments:
+    if isinstance(data.X, Remote):
+        return data.X.moments(data, tiles)
+    cost = tiles.rows.shape[1] * (data.X.shape[1] + 8) ** 2
+    return backend.map(lambda some: tile_moments(*read_tiles(data, some)), tiles, cost=cost)
 
 
 def read_limits(job: Job, like: Array) -> Limits:

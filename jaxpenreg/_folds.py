@@ -28,11 +28,11 @@ def make_splits(folds: Any, groups: Any, seed: int | None, data: Data, task: Tas
     for name, value in (("folds", folds), ("groups", groups), ("seed", seed)):
         if isinstance(value, jax.core.Tracer):
             raise TypeError(f"{name} must be concrete. Close over it, or mark it static in `jax.jit`.")
-    n_rows, weights = data.X.shape[0], None if is_traced(data.weights) else data.weights
+    n_rows, weights = len(data.y), None if is_traced(data.weights) else data.weights
     shares = None if is_traced(data.y) else task.family.class_shares(data.y)
     labels = None if shares is None else shares.argmax(axis=1)
     if isinstance(folds, numbers.Integral) or getattr(folds, "shape", None) == ():
-        splits = _from_ids(_random_ids(folds, groups, seed, n_rows, labels, weights))
+        splits = splits_from_ids(_random_ids(folds, groups, seed, n_rows, labels, weights))
     elif isinstance(folds, str | bytes | type) or not (hasattr(folds, "split") or isinstance(folds, Iterable)):
         raise ValueError(f"folds must be a count, fold ids, (train, test) pairs or a splitter, but is {folds!r}.")
     elif hasattr(folds, "split"):
@@ -45,7 +45,7 @@ def make_splits(folds: Any, groups: Any, seed: int | None, data: Data, task: Tas
         items = np.asarray(folds) if hasattr(folds, "__array__") else list(folds)
         first = items[0] if len(items) else ()
         paired = isinstance(first, list | tuple) or getattr(first, "shape", ()) not in ((), (1,))
-        splits = _from_pairs(items, n_rows) if paired else _from_ids(as_labels("folds", items, n_rows)[1])
+        splits = _from_pairs(items, n_rows) if paired else splits_from_ids(as_labels("folds", items, n_rows)[1])
     _check_weights(splits, weights, n_rows)
     if shares is not None and task.classes:
         _check_classes(splits, (shares if weights is None else shares * weights[:, None]) > 0, task.classes)
@@ -79,7 +79,7 @@ def _random_ids(
     return fold_of[codes]
 
 
-def _from_ids(ids: Array) -> list[Split]:
+def splits_from_ids(ids: Array) -> list[Split]:
     # NumPy sorts narrow integers in linear time.
     order = np.argsort(ids.astype(np.min_scalar_type(ids.max())), kind="stable")
     ends = np.cumsum(np.bincount(ids)).tolist()

@@ -58,7 +58,7 @@ class RowFitter:
         self._offset = xp.broadcast_to(offset.T, (n_outputs, n_rows))
         # The kernels see the rows filled up with copies of the first that weigh nothing.
         places = xp.arange(backend.capacity(n_rows, fine=True))
-        self._rows, self._real = places * (places < n_rows), places < n_rows
+        self._rows, self._real = places * (places < n_rows) if xp is np else slice(None), places < n_rows
         self._has_intercept = job.model.intercept and self._family.has_intercept
         self._walker = Walker(
             backend, job, self._storage if xp is np else store(lax.stop_gradient(X)), len(places), read_limits(job, y)

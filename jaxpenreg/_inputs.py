@@ -20,6 +20,7 @@ from jaxpenreg._checks import (
     as_scalar,
 )
 from jaxpenreg._design.blocks import Entries
+from jaxpenreg._design.remote import Pooled, Remote
 from jaxpenreg._design.scaling import Model
 from jaxpenreg._design.tiles import Data
 from jaxpenreg._families import Family, find_family
@@ -30,6 +31,8 @@ from jaxpenreg._threads import CORES
 
 # Beyond this many sparse columns, products with them cost less than their Gram.
 _WIDEST_SPARSE_GRAM = 4096
+# A fixed number, so that processes on unlike machines choose the same route.
+_WIDEST_SHARDED_GRAM = 8192
 MAX_STEPS = 1_000_000
 
 # Each greedy method's own options, with its limit on the steps first.
@@ -102,6 +105,9 @@ class Job(NamedTuple):
         """Whether the fit works from the Gram of all the columns, and not from the rows."""
         X, task = self.data.X, self.task
         n_rows, n_columns = X.shape
+        if isinstance(X, Remote):
+            narrow = isinstance(X, Pooled) or n_columns <= min(n_rows, _WIDEST_SHARDED_GRAM)
+            return narrow and task.family.name == "gaussian" and not task.outputs
         if isinstance(self.plan, Steps):
             return n_rows >= n_columns
         if task.family.name != "gaussian" or task.outputs or isinstance(X, Entries):
@@ -112,8 +118,8 @@ class Job(NamedTuple):
 
 def read_job(X: Any, y: Any, plan: Grid | Steps, options: Mapping[str, Any], checks: Checks) -> Job:
     family, (X, names), by_steps = _read_family(options), read_frame(X), isinstance(plan, Steps)
-    X = _read_features(X, sparse=not by_steps)
-    n_rows, n_columns = X.shape
+    X, names = (X, X.names) if isinstance(X, Remote) else (_read_features(X, sparse=not by_steps), names)
+    n_rows, n_columns = len(y) if isinstance(X, Pooled) else X.shape[0], X.shape[1]
     y, classes = family.read(as_column("y", y, n_rows) if by_steps else y, n_rows, checks)
     task = Task(family, family.outputs(y), as_flag("grouped", options["grouped"]), classes, names)
     if options["strata"] is not None:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxpenreg._arrays import Array, add_at, namespace, nonzero
 from jaxpenreg._backends import Backend
 from jaxpenreg._design.moments import Moments, select, squared_error
+from jaxpenreg._design.remote import Remote
 from jaxpenreg._design.tiles import Data, Layout, Tiles, read_tiles
 from jaxpenreg._families.base import weighted
 from jaxpenreg._fitting import Fitted
@@ -34,7 +35,7 @@ def score_layout(
         nothing = (xp.zeros((n_rows, n_models)), xp.zeros(n_rows)) if keep else None
         return HeldOut(xp.zeros(n_splits), xp.zeros((n_splits, n_models)), converged.all(), nothing)
     by_row = keep or callable(metric)
-    if metric == "mae" or by_row or tile_rows <= width:
+    if metric == "mae" or by_row or (tile_rows <= width and not isinstance(data.X, Remote)):
         moments = None
     if columns is not None:
         columns = xp.concatenate([columns, xp.full((n_splits, 1), data.X.shape[1], columns.dtype)], axis=1)

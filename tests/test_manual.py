@@ -20,7 +20,7 @@ def read(page):
     return (DOCS / page).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "cli.md", "saved-models.md", "glmnet.md", "api.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "cli.md", "saved-models.md", "glmnet.md", "scale.md", "api.md"])
 def test_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if "jax.config.update" in read(page):

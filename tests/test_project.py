@@ -14,10 +14,11 @@ ROOT = Path(__file__).parent.parent
 # A module may import only from its own layer and later ones.
 LAYERS = [
     "__main__", "cli", "estimators", "_storage", "_files",
-    "_tuning", "_relaxed", "_stability", "_refits",
+    "_tuning", "_relaxed", "_stability", "_refits", "_streaming", "_processes",
     "plot", "_zou_hastie", "_criteria", "_cross_validation", "_path",
     "_glm", "_working_set", "_scores", "_metrics", "_folds", "_steps", "_elastic_net",
-    "_grid", "_fitting", "_dispatch", "_results", "_knots", "_inputs", "_options", "_backends", "_threads", "_progress",
+    "_grid", "_fitting", "_dispatch", "_mesh", "_results", "_knots",
+    "_inputs", "_options", "_backends", "_threads", "_progress",
     "_memory", "_newton", "_greedy", "_design", "_solver", "_families", "_frames", "_checks", "_penalties", "_arrays",
 ]  # fmt: skip
 

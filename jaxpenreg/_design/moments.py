@@ -62,20 +62,37 @@ def tile_moments(values: Array, weights: Array | None) -> Moments:
 
 def merge(tiles: Moments, members: Array) -> Merged:
     """Merge the tiles that each row of the (S, T) `members` marks."""
+    total, origin, left, scatter = _combine(tiles, members, centred=True)
+    return Merged(total, origin + left / nonzero(total)[:, None], scatter)
+
+
+def pool(tiles: Moments, members: Array, axis: str | None = None) -> Moments:
+    """The same as S larger tiles, which can be pooled again: their sums keep the digits that a mean would round off.
+
+    Inside `shard_map`, the sets take in the tiles of all the devices along `axis`.
+    """
+    pooled = _combine(tiles, members, centred=False, axis=axis)
+    return pooled if axis is None else Moments(*pooled[:2], *lax.psum(pooled[2:], axis))
+
+
+def _combine(tiles: Moments, members: Array, *, centred: bool, axis: str | None = None) -> Moments:
     xp = namespace(tiles.origin)
     members = members.astype(tiles.weight.dtype)
     weights = members * tiles.weight
     total, share = shares(weights)
     origin = _constant(share @ tiles.origin)
+    if axis is not None:
+        total, origin = lax.psum((total, total[:, None, None] * origin), axis)
+        origin /= nonzero(total)[:, None, None]
     apart, sums = tiles.origin - origin, members[..., None] * tiles.sums
     moved = weights[..., None] * apart + sums
     left = moved.sum(axis=1, keepdims=True)
-    drift = left / nonzero(total)[:, None, None]
+    drift = centred * left / nonzero(total)[:, None, None]
 
-    # Each tile's scatter moves from its origin to the set's, and their sum from there to the set's mean.
+    # Each tile's scatter moves from its origin to the set's, and if `centred` their sum on to the set's mean.
     scatter = xp.concatenate([apart, sums, drift], axis=1).mT @ xp.concatenate([moved, apart, -left], axis=1)
     scatter += (members @ tiles.scatter.reshape(len(tiles.weight), -1)).reshape(scatter.shape)
-    return Merged(total, (origin + drift)[:, 0], scatter)
+    return Moments(total, origin[:, 0], left[:, 0], scatter)
 
 
 def select(tiles: Moments, columns: Array) -> Moments:

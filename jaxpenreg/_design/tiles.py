@@ -1,5 +1,6 @@
 """Cut the rows into tiles, so that every training and test set is a union of tiles and X is read once."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -76,11 +77,21 @@ def row_counts(layout: Layout, train: Array, n_rows: int) -> Array:
     return add_at(xp.zeros((n_rows, len(train)), np.int32), rows, counts).T
 
 
-def lay_out(splits: Sequence[Split], shape: tuple[int, int], *, at_once: bool, grams: bool) -> Iterator[Layout]:
-    """Layouts that cover `splits` in order: just one if `at_once`, or else of bounded memory if tiles keep `grams`."""
+def lay_out(
+    splits: Sequence[Split], shape: tuple[int, int], *, at_once: bool, grams: bool, uncut: bool = False
+) -> Iterator[Layout]:
+    """Layouts that cover `splits` in order: just one if `at_once`, or else of bounded memory if tiles keep `grams`.
+
+    If `uncut`, rows that all splits treat alike make one tile, however many they are.
+    """
     n_rows, n_columns = shape
     # Tall enough that a tile's Gram is small beside the tile, short enough that the tile stays in the cache.
     tile_rows = max(2 * n_columns, min(2**18 // n_columns, 8192))
+    if uncut:
+        tile_rows = n_rows
+    elif grams and not at_once:
+        # X may be a memory map. Its tiles grow to keep their Grams small, until one tile is as large as all of those.
+        tile_rows = max(tile_rows, min(2 * n_rows * n_columns**2 // _GRAM_BUDGET, math.isqrt(n_rows * n_columns)))
     most_tiles = max(n_rows * n_columns, _GRAM_BUDGET) // n_columns**2 if grams else _GRAM_BUDGET
     whole_tiles = -(-n_rows // tile_rows)
     most_splits = len(splits) if at_once else min(max(most_tiles - whole_tiles, 2), _MOST_SPLITS)
