@@ -5,12 +5,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import ArrayLike
 
 from jaxpenreg._arrays import Array
 from jaxpenreg._checks import as_matrix
-from jaxpenreg._design.shards import ShardedRows
+from jaxpenreg._design.shards import BY_ROWS, ShardedRows
 from jaxpenreg._frames import read_frame
 
 
@@ -83,12 +83,18 @@ def _joined(parts: tuple[Array, ...]) -> Array:
 
 def _exchange(arrays: list[Array]) -> list[list[Array]]:
     """Every process's arrays. They travel as bytes, since they may be text and differ in length."""
-    from jax.experimental.multihost_utils import process_allgather
-
     stream = io.BytesIO()
     np.savez(stream, *arrays)
     own = np.frombuffer(stream.getbuffer(), np.uint8)
     with jax.enable_x64(True):
-        lengths = process_allgather(np.array(len(own)))
-        gathered = process_allgather(np.pad(own, (0, lengths.max() - len(own))))
+        lengths = _stacked(np.array(len(own)))
+        gathered = _stacked(np.pad(own, (0, lengths.max() - len(own))))
     return [list(np.load(io.BytesIO(row[:length])).values()) for row, length in zip(gathered, lengths, strict=True)]
+
+
+def _stacked(own: Array) -> Array:
+    """Every process's array of this shape. JAX's own helper needs as many devices in each process as in the others."""
+    firsts: Array = [jax.local_devices(process)[0] for process in range(jax.process_count())]
+    mesh = Mesh(firsts, ("rows",))
+    parts = jax.make_array_from_callback((mesh.size, *own.shape), NamedSharding(mesh, BY_ROWS), lambda _: own[None])
+    return np.asarray(jax.jit(jax.numpy.asarray, out_shardings=NamedSharding(mesh, PartitionSpec()))(parts))

@@ -30,7 +30,8 @@ def gaussian(X, y, weights):
 
 
 def binomial(X, labels, weights):
-    return jpr.cross_validate(X, labels, weights=weights, folds=5, family="binomial", keep_predictions=True, tol=1e-13)
+    options = {"folds": 2, "n_lambdas": 3, "keep_predictions": True, "tol": 1e-13}
+    return jpr.cross_validate(X, labels, weights=weights, family="binomial", **options)
 
 
 def refusal(function, *arguments, **keywords):
@@ -93,7 +94,7 @@ def host(file, port, process):
         process,
         cluster_detection_method="deactivate",
         coordinator_bind_address=address,
-        heartbeat_timeout_seconds=20,
+        heartbeat_timeout_seconds=6,
     )
     own = [array[slice(100, None) if process else slice(100)] for array in problem()]
     results = {

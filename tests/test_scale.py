@@ -68,9 +68,9 @@ def test_four_devices(one_device, tmp_path):
         assert sum(math.prod(shape) for *_, shapes in moments for shape in shapes) == 5 * (P + 2) ** 2
     in_loops = [(kind, shapes) for kind, outside_loops, shapes in exchanges["rows binomial"] if not outside_loops]
     assert {kind for kind, _ in in_loops} == {"all-reduce"}
-    assert max(math.prod(shape) for _, shapes in in_loops for shape in shapes if shape != [100]) == (P + 1) ** 2
+    assert max(math.prod(shape) for _, shapes in in_loops for shape in shapes) == (P + 1) ** 2
     for *_, shapes in exchanges["rows binomial"]:
-        assert not any(math.prod(shape) >= N and {P, P + 1} & {*shape} and 100 not in shape for shape in shapes)
+        assert not any(math.prod(shape) >= N and {P, P + 1} & {*shape} for shape in shapes)
 
     assert "risk sets" in refusals["cox"]
     assert "moments alone" in refusals["greedy"]

@@ -20,6 +20,7 @@ from jaxpenreg.cli import _report
 from jaxpenreg.cli._arguments import parser
 from jaxpenreg.cli._cells import Cells
 from jaxpenreg.cli._features import Recipe, Training, Variable, prepare, prepare_new
+from jaxpenreg.cli._stream import Stream, open_stream
 from jaxpenreg.cli._tables import Table, tidy
 
 _ELASTIC_NET = ("l1_ratio", "lambdas", "n_lambdas", "lambda_min_ratio", "tol", "max_iter", "grouped", "ties")
@@ -37,9 +38,21 @@ def fit(options: Namespace) -> None:
     _check_outputs([options.file], [options.save, options.plot])
     if options.plot and _ending(options.plot) not in _PICTURES:
         raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {options.plot}.")
+    stream = open_stream(options)
+    result, recipe, n_rows = _fit_table(options) if stream is None else _fit_stream(stream, options)
+    result = _named(result, recipe.feature_names)
+
+    if options.save:
+        _storage.write(_storage.Saved(result, recipe.to_json()), options.save)
+    if options.plot:
+        _draw(result, options.plot)
+    (_report.print_json if options.json else _report.print_tables)(result, recipe, n_rows)
+
+
+def _fit_table(options: Namespace) -> tuple[Any, Recipe, int]:
     table = Table(options, [*options.target, *(part for item in options.target for part in item.split(","))])
     training = prepare(Cells(table, options.decimal, options.na), options)
-    keywords, recipe = _keywords(options, table, training), training.recipe
+    keywords = _keywords(options, table, training.recipe, training.family, training.by_row)
     try:
         if options.command == "cv":
             result: Any = jpr.cross_validate(training.X, training.y, method=options.method, **keywords)
@@ -47,13 +60,18 @@ def fit(options: Namespace) -> None:
             result = _PATHS[options.method](training.X, training.y, **keywords)
     except ValueError as error:
         raise ValueError(_in_terms_of_the_file(str(error), table, training)) from error
-    result = _named(result, recipe.feature_names)
+    return result, training.recipe, len(training.X)
 
-    if options.save:
-        _storage.write(_storage.Saved(result, recipe.to_json()), options.save)
-    if options.plot:
-        _draw(result, options.plot)
-    (_report.print_json if options.json else _report.print_tables)(result, recipe, len(training.X))
+
+def _fit_stream(stream: Stream, options: Namespace) -> tuple[Any, Recipe, int]:
+    keywords = _keywords(options, stream, stream.recipe(), "gaussian", {})
+    for name in ("folds", "seed", "metric"):
+        keywords.pop(name, None)
+    summary = stream.summarize()
+    if options.command == "path":
+        return summary.fit_path(**keywords), stream.recipe(), stream.n_used
+    result = dataclasses.replace(summary.cross_validate(**keywords), metric=options.metric or "deviance")
+    return result, stream.recipe(), stream.n_used
 
 
 def predict(options: Namespace) -> None:
@@ -112,17 +130,17 @@ def _check_outputs(inputs: list[str], outputs: list[str | None]) -> None:
         taken.append(file)
 
 
-def _keywords(options: Namespace, table: Table, training: Training) -> dict[str, Any]:
+def _keywords(options: Namespace, table: Table, recipe: Recipe, family: str, by_row: dict[str, Any]) -> dict[str, Any]:
     """The library's keywords for the options that were given."""
     names = (*_ELASTIC_NET, "max_steps", "step", "standardize", "intercept", "folds", "metric", "seed")
     keywords = {name: getattr(options, name) for name in names if getattr(options, name, None) is not None}
-    keywords |= training.by_row
+    keywords |= by_row
     if isinstance(options.l1_ratio, list) and len(options.l1_ratio) == 1:
         keywords["l1_ratio"] = options.l1_ratio[0]
-    if training.family != "gaussian":
-        keywords["family"] = training.family
+    if family != "gaussian":
+        keywords["family"] = family
     if free := table.find_all(options.unpenalized):
-        variables = training.recipe.variables
+        variables = recipe.variables
         for name in set(free) - {variable.name for variable in variables}:
             raise ValueError(f"--unpenalized names {name!r}, which is not a feature.")
         keywords["penalty_factor"] = [float(item.name not in free) for item in variables for _ in item.feature_names]
@@ -130,7 +148,7 @@ def _keywords(options: Namespace, table: Table, training: Training) -> dict[str,
     own = STEP_OPTIONS.get(options.method, ())
     foreign = [*_ELASTIC_NET, "family", "offset", "strata", "penalty_factor"] if own else ["max_steps"]
     for name in keywords.keys() & {*foreign, *["step"] * ("step" not in own)}:
-        flag = {"penalty_factor": "unpenalized", "family": f"family {training.family}"}.get(name, name)
+        flag = {"penalty_factor": "unpenalized", "family": f"family {family}"}.get(name, name)
         raise ValueError(f"--{flag.replace('_', '-')} does not apply to --method {options.method}.")
     if "max_steps" in keywords:
         keywords[own[0]] = keywords.pop("max_steps")

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxpenreg._arrays import Array
 from jaxpenreg.cli._cells import CellError, Cells, is_whole, sorted_levels
+from jaxpenreg.cli._tables import Table
 from jaxpenreg.cli._terminal import counted, listed, note
 
 MISSING_LEVEL = "(missing)"
@@ -69,9 +70,8 @@ class Training(NamedTuple):
     recipe: Recipe
 
 
-def prepare(cells: Cells, options: Namespace) -> Training:
-    table = cells.table
-    targets, categorical = table.find_all(options.target), table.find_all(options.categorical)
+def find_roles(table: Table, targets: list[str], options: Namespace) -> dict[str, str]:
+    """The columns that options such as --weights name."""
     special = {
         role: table.find(getattr(options, role))
         for role in ("event", "weights", "offset", "groups", "strata", "folds")
@@ -80,6 +80,13 @@ def prepare(cells: Cells, options: Namespace) -> Training:
     for role, name in special.items():
         if name in targets:
             raise ValueError(f"Column {name!r} cannot be both --target and --{role}.")
+    return special
+
+
+def prepare(cells: Cells, options: Namespace) -> Training:
+    table = cells.table
+    targets, categorical = table.find_all(options.target), table.find_all(options.categorical)
+    special = find_roles(table, targets, options)
     family = options.family or _family(cells, targets, categorical, "event" in special)
     if (family == "cox") != ("event" in special):
         raise ValueError("--family cox and --event go together: --target is the time, and --event how it ended.")

@@ -18,6 +18,7 @@ import duckdb
 _NEVER = "\x01"
 _DIALECT = "quote='\"', escape='\"', comment='', null_padding=true, parallel=false, max_line_size=16000000"
 _SAMPLE_LINES = 200
+PARQUET = (".parquet", ".pq")
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".npy", ".zip", ".feather", ".jpr")
 
 
@@ -46,7 +47,7 @@ def read_sheet(file: str, options: Namespace) -> Sheet:
         copy = Path(folder, "table")
         database = _connect(copy)
         try:
-            if suffix in (".parquet", ".pq"):
+            if suffix in PARQUET:
                 with copy.open("wb") as target:
                     shutil.copyfileobj(source, target)
                 return _read_parquet(database, copy)
