@@ -13,11 +13,12 @@ from jaxpenreg._backends import Backend, Device
 from jaxpenreg._design.moments import Moments, merge
 from jaxpenreg._design.scaling import Units, restore, scale_moments
 from jaxpenreg._design.tiles import Layout
-from jaxpenreg._fitting import Fitted, make_path, read_limits, resolvable, spoiler
+from jaxpenreg._fitting import Fitted, make_path, read_limits, spoiler
 from jaxpenreg._grid import choose_lambdas
 from jaxpenreg._inputs import Grid, Job
 from jaxpenreg._penalties import ElasticNet, is_free
 from jaxpenreg._results import Path
+from jaxpenreg._solver.certificate import resolvable
 from jaxpenreg._solver.derivative import Arguments, Strengths, Support, binding_bounds, differentiable, moving_like
 from jaxpenreg._solver.lane import Solution, WarmStart
 from jaxpenreg._solver.problem import Quadratic

@@ -60,12 +60,6 @@ def read_limits(job: Job, like: Array) -> Limits:
     return Limits(xp.asarray(tol, like.dtype), xp.asarray(job.effort.max_iter, np.int32))
 
 
-def resolvable(square_norm: Array, tol: Array) -> Array:
-    """Whether scaled coefficients of this size keep the Gram's own rounding, which no solver can undo, below `tol`."""
-    xp, dtype = namespace(square_norm, tol), square_norm.dtype
-    return xp.finfo(dtype).eps * square_norm <= xp.maximum(tol, default_tol(dtype))
-
-
 def spoiler(valid: Array, dtype: np.dtype) -> Array:
     """0 or NaN, to add to the results of valid or invalid input."""
     return namespace(valid).where(valid, 0, np.nan).astype(dtype)

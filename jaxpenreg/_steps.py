@@ -11,7 +11,7 @@ from jaxpenreg._design.columns import Columns, GramColumns, RowColumns
 from jaxpenreg._design.moments import Moments, merge
 from jaxpenreg._design.scaling import Units, scale_moments, scale_rows
 from jaxpenreg._design.tiles import Layout, read_rows, row_counts
-from jaxpenreg._fitting import Fitted, make_path, resolvable, spoiler
+from jaxpenreg._fitting import Fitted, make_path, spoiler
 from jaxpenreg._greedy.lane import Lane, Room, Trail
 from jaxpenreg._greedy.lars import lars
 from jaxpenreg._greedy.stagewise import stagewise
@@ -19,7 +19,7 @@ from jaxpenreg._greedy.stepwise import stepwise
 from jaxpenreg._inputs import Job, Steps
 from jaxpenreg._knots import at_lambdas
 from jaxpenreg._results import Path
-from jaxpenreg._solver.certificate import default_tol
+from jaxpenreg._solver.certificate import default_tol, resolvable
 
 _KERNELS: dict[str, Callable[[Lane, Room], Trail]] = {
     "lars": functools.partial(lars, lasso=False),

@@ -67,8 +67,12 @@ class Walker:
         self._xp, self._n_columns = namespace(job.data.y), job.data.X.shape[1]
         self._n_outputs = max((1, *job.task.outputs))
         self._whole = backend.capacity(self._n_columns + 1)
-        # The lasso keeps no more columns than there are rows.
-        self._first = self._capacity(min(2 * n_rows + 32, max(_FIRST_SIZE // self._n_outputs, 64)))
+        # Responses that are not grouped are separate problems on one Gram.
+        self._separate = job.task.family.reach == np.inf and not job.task.grouped
+        self._coupled = 1 if self._separate else self._n_outputs
+        # The lasso keeps no more columns than there are rows, and with other losses it seldom comes near that.
+        wanted = 32 + (n_rows * 3 // 2 if self._separate else n_rows)
+        self._first = self._capacity(min(wanted, max(_FIRST_SIZE // self._coupled, 64)))
         if self._xp is jnp and not storage.is_dense(self._first):
             self._first = self._whole
         all_columns = functools.partial(storage.block, np.arange(self._whole), n_rows)
@@ -114,7 +118,7 @@ class Walker:
             while capacity < self._whole and self._crowded(progress, capacity):
                 capacity, progress = self._capacity(3 * capacity), progress._replace(stalls=np.int32(0))
             # Without checks a stretch can be longer, if it stays small and short enough to interrupt.
-            size = 128 if capacity == self._whole and capacity * self._n_outputs * self._n_rows < 2**24 else _STRETCH
+            size = 128 if capacity == self._whole and capacity * self._coupled * self._n_rows < 2**24 else _STRETCH
             columns, stretch, progress = self._round(training, table, lambdas, progress, capacity, size)
             coef = stretch.coef[: progress.index - index]
             used = np.flatnonzero(coef.any(axis=(0, 1)))
@@ -207,9 +211,9 @@ class Walker:
         capacity: int,
     ) -> Stretch:
         xp, task, padded, checked = self._xp, self._job.task, self._backend.padded, capacity < self._whole
-        size = capacity * self._n_outputs
         # With far more columns than rows, a product with them costs less than one with their Gram.
-        gram = self._storage.is_dense(capacity) and size <= _GRAM_SIZE and capacity <= max(4 * self._n_rows, 256)
+        gram = self._storage.is_dense(capacity) and capacity * self._coupled <= _GRAM_SIZE
+        gram &= capacity <= max(4 * self._n_rows * self._n_outputs, 256)
         lane = Lane(
             self._storage.block(columns, self._n_rows) if checked else self._all_columns(),
             padded(table[:, columns], (len(table), capacity)),
@@ -220,7 +224,6 @@ class Walker:
             lambdas,
             xp.array(Numbers(count, progress.reach, progress.null, *self._limits), table.dtype),
         )
-        linear = gram and task.family.reach == np.inf and not task.outputs
         setting = Setting(task.family, task.grouped, gram, checked)
-        stretch = self._backend.call(least_squares_lane if linear else newton_lane, lane, setting)
+        stretch = self._backend.call(least_squares_lane if gram and self._separate else newton_lane, lane, setting)
         return stretch._replace(coef=stretch.coef[..., : len(columns)])

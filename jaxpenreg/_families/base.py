@@ -1,5 +1,6 @@
 """What the Newton loop and the scores need from a family, with defaults for a loss that is a sum over rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -85,6 +86,11 @@ class Family:
     def diagonal(self, eta: Array, sample: Any) -> Array:
         """The (K, n) diagonal of the Hessian of `total`, or a little more."""
         return -jax.jvp(lambda eta: self.residual(eta, sample), (eta,), (jnp.ones_like(eta),))[1]
+
+    def hessian(self, eta: Array, sample: Any) -> Callable[[Array], Array]:
+        """The product with the Hessian of `total`."""
+        diagonal = self.diagonal(eta, sample)
+        return lambda move: diagonal * move
 
 
 def weighted(values: Array, weights: Array) -> Array:

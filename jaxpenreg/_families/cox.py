@@ -1,8 +1,10 @@
 """The Cox model's partial likelihood, with Breslow's or Efron's treatment of ties, and strata."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -77,6 +79,9 @@ class Cox(Family):
 
     def diagonal(self, eta: Array, sample: RiskSets) -> Array:
         return _expected_events(eta, sample)[..., sample.inverse]
+
+    def hessian(self, eta: Array, sample: RiskSets) -> Callable[[Array], Array]:
+        return jax.linearize(lambda eta: -self.residual(eta, sample), eta)[1]
 
 
 def tied_runs(y: Array, keys: list[Array]) -> tuple[Array, Array, Array]:

@@ -1,5 +1,6 @@
 """Several classes, with one linear predictor for each."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,3 +54,7 @@ class Multinomial(Family):
     def diagonal(self, eta: Array, sample: Any) -> Array:
         mean = self.mean(eta)
         return sample.weights * mean * (1 - mean)
+
+    def hessian(self, eta: Array, sample: Any) -> Callable[[Array], Array]:
+        mean = self.mean(eta)
+        return lambda move: sample.weights * mean * (move - (mean * move).sum(axis=0))

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpenreg._arrays import Array
+from jaxpenreg._arrays import Array, nonzero
 from jaxpenreg._design.blocks import Entries, Panel
 from jaxpenreg._families import Family
 from jaxpenreg._penalties import ElasticNet
-from jaxpenreg._solver.certificate import least_curvature
+from jaxpenreg._solver.batch import in_batches
+from jaxpenreg._solver.certificate import least_curvature, resolvable
 from jaxpenreg._solver.lane import Limits, WarmStart, solve_lane
 from jaxpenreg._solver.problem import Quadratic
 
@@ -69,21 +70,21 @@ def from_units(coef: Array, unit: ElasticNet, scale: Array) -> Array:
 
 
 def least_squares_lane(lane: Lane, setting: Setting) -> Stretch:
-    """One Gaussian response on dense columns."""
+    """Gaussian responses on dense columns, each on its own but for the Gram that they share."""
     numbers, unit, root = Numbers(*lane.numbers), ElasticNet(*lane.table[2:]), jnp.sqrt(lane.weights)
-    scale = lax.rsqrt(2 * numbers.null)
-    columns, target = scaled_block(lane).matrix * root, (lane.sample.y - lane.offset)[0] * root * scale
-    problem = Quadratic(columns @ columns.T, columns @ target)
-    curvature = least_curvature(problem.gram) if len(target) > 2 * len(columns) else jnp.zeros((), scale.dtype)
-    solution = solve_lane(
-        problem,
-        curvature,
-        in_units(unit, scale, numbers.null),
-        lane.lambdas,
-        numbers.count.astype(jnp.uint32),
-        Limits(numbers.tol, numbers.max_iter.astype(jnp.int32)),
-        WarmStart(lane.coef[0] * scale, numbers.reach),
-    )
-    residual = ((target - solution.coef @ columns) * (root / scale))[:, None] if setting.checked else None
-    report = solution.report[:, :4].at[:, 3].set(numbers.null)
-    return Stretch(from_units(solution.coef, unit, scale)[:, None], report, residual)
+    columns, targets = scaled_block(lane).matrix * root, (lane.sample.y - lane.offset) * root
+    gram, nulls = jnp.einsum("an,bn->ab", columns, columns), nonzero((targets * targets).sum(axis=1)) / 2
+    curvature = least_curvature(gram) if len(root) > 2 * len(columns) else jnp.zeros((), gram.dtype)
+    count, limits = numbers.count.astype(jnp.uint32), Limits(numbers.tol, numbers.max_iter.astype(jnp.int32))
+
+    def solve(linear: Array, null: Array, start: Array) -> tuple[Array, Array]:
+        scale = lax.rsqrt(2 * null)
+        problem, warm = Quadratic(gram, linear * scale), WarmStart(start * scale, numbers.reach)
+        solution = solve_lane(problem, curvature, in_units(unit, scale, null), lane.lambdas, count, limits, warm)
+        converged = solution.converged & resolvable(solution.square_norm, numbers.tol)
+        return from_units(solution.coef, unit, scale), solution.report.at[:, 0].set(converged)
+
+    coef, reports = in_batches(solve, 1, Panel(columns).pull(targets), nulls, lane.coef)
+    coef, worst = coef.swapaxes(0, 1), reports.max(axis=0)
+    report = jnp.column_stack([reports[..., 0].min(axis=0), worst[:, 1:3], jnp.full(len(coef), numbers.null)])
+    return Stretch(coef, report, (targets - coef @ columns) * root if setting.checked else None)

@@ -36,7 +36,7 @@ class Model:
 
     def __init__(self, lane: Lane, setting: Setting, block: Any, eta: Array, residual: Array, null: Array) -> None:
         family, self._setting = setting.family, setting
-        _, turn = jax.linearize(lambda eta: -family.residual(eta, lane.sample), eta)
+        turn = family.hessian(eta, lane.sample)
         # A loss may be straight where it stands, as Huber's is far out. A trace of curvature keeps the step finite.
         least = damping(eta.dtype) * (residual * residual / nonzero(lane.weights)).sum() / null * lane.weights
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpenreg._arrays import Array
+from jaxpenreg._arrays import Array, namespace
 from jaxpenreg._penalties import Penalty
 from jaxpenreg._solver.problem import Point
 from jaxpenreg._solver.rows import reduce_together
@@ -31,6 +31,12 @@ class Assessment(NamedTuple):
 
 def default_tol(dtype: np.dtype) -> float:
     return 1e-7 if dtype == np.float64 else 1e-5
+
+
+def resolvable(square_norm: Array, tol: Array) -> Array:
+    """Whether scaled coefficients of this size keep the Gram's own rounding, which no solver can undo, below `tol`."""
+    xp, dtype = namespace(square_norm, tol), square_norm.dtype
+    return xp.finfo(dtype).eps * square_norm <= xp.maximum(tol, default_tol(dtype))
 
 
 def rounding_level(l1_norm: Array) -> Array:
