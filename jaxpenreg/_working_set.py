@@ -29,6 +29,8 @@ _STRETCH = 20
 _FIRST_SIZE, _GRAM_SIZE = 1024, 3072
 # A working set is crowded when this share of it cannot be swapped out, or after this many rounds at one lambda.
 _CROWDED, _MOST_STALLS = 0.8, 16
+# A column is likely to enter within a stretch if it would now at this share of the last lambda.
+_LIKELY = 0.8
 
 
 class Training(NamedTuple):
@@ -61,6 +63,14 @@ class _Progress(NamedTuple):
     stalls: Array
 
 
+class _Shape(NamedTuple):
+    """The sizes of one round."""
+
+    width: int  # The columns in the working set.
+    capacity: int  # What they are filled up to.
+    size: int  # The lambdas.
+
+
 class Walker:
     def __init__(self, backend: Backend, job: Job, storage: Storage, n_rows: int, limits: Limits) -> None:
         self._backend, self._job, self._storage, self._n_rows, self._limits = backend, job, storage, n_rows, limits
@@ -73,9 +83,10 @@ class Walker:
         # The lasso keeps no more columns than there are rows, and with other losses it seldom comes near that.
         wanted = 32 + (n_rows * 3 // 2 if self._separate else n_rows)
         self._first = self._capacity(min(wanted, max(_FIRST_SIZE // self._coupled, 64)))
-        if self._xp is jnp and not storage.is_dense(self._first):
-            self._first = self._whole
-        all_columns = functools.partial(storage.block, np.arange(self._whole), n_rows)
+        if not storage.is_dense(self._first):
+            # Spare room costs sparse products nothing, and each new size costs a compilation.
+            self._first = self._capacity(max(self._first, self._whole // 6)) if self._xp is np else self._whole
+        all_columns = functools.partial(storage.block, np.arange(self._whole), self._whole, n_rows)
         self._all_columns = functools.cache(all_columns) if self._xp is np else all_columns
 
     def _capacity(self, size: int) -> int:
@@ -115,11 +126,10 @@ class Walker:
     def _on_host(self, training: Training, table: Array, lambdas: Array, progress: _Progress) -> Trail:
         capacity, n_columns, kept = self._first, self._n_columns, []
         while (index := progress.index) < len(lambdas):
-            while capacity < self._whole and self._crowded(progress, capacity):
-                capacity, progress = self._capacity(3 * capacity), progress._replace(stalls=np.int32(0))
-            # Without checks a stretch can be longer, if it stays small and short enough to interrupt.
-            size = 128 if capacity == self._whole and capacity * self._coupled * self._n_rows < 2**24 else _STRETCH
-            columns, stretch, progress = self._round(training, table, lambdas, progress, capacity, size)
+            shape = self._plan(progress, lambdas, capacity)
+            if shape.capacity > capacity:
+                capacity, progress = shape.capacity, progress._replace(stalls=np.int32(0))
+            columns, stretch, progress = self._round(training, table, lambdas, progress, shape)
             coef = stretch.coef[: progress.index - index]
             used = np.flatnonzero(coef.any(axis=(0, 1)))
             kept.append((index, columns[used], coef[..., used], stretch.report[: len(coef)]))
@@ -132,12 +142,27 @@ class Walker:
             trail.report[index : index + len(coef)] = report
         return trail
 
+    def _plan(self, progress: _Progress, lambdas: Array, capacity: int) -> _Shape:
+        while capacity < self._whole and self._crowded(progress, capacity):
+            capacity, progress = self._capacity(3 * capacity), progress._replace(stalls=np.int32(0))
+        if not self._storage.is_dense(capacity):
+            # Sparse products cost what the chosen columns hold, so only the likely ones are chosen.
+            lowest = lambdas[min(progress.index + _STRETCH // 2, len(lambdas)) - 1]
+            needed, likely = ((progress.urgency >= level).sum() for level in (np.inf, _LIKELY * lowest))
+            width = int(np.clip(likely, needed * 5 // 4 + 64, (4 + progress.stalls) * needed + 512))
+            while capacity < min(width, self._whole):
+                capacity = self._capacity(3 * capacity)
+            return _Shape(width if 2 * width < self._n_columns else capacity, capacity, _STRETCH // 2)
+        # Without checks a stretch can be longer, if it stays small and short enough to interrupt.
+        long = capacity == self._whole and capacity * self._coupled * self._n_rows < 2**24
+        return _Shape(capacity, capacity, 128 if long else _STRETCH)
+
     def _traced(self, training: Training, table: Array, lambdas: Array, progress: _Progress) -> Trail:
         count, dtype = len(lambdas), table.dtype
 
         def extend(carry: tuple[_Progress, Array, Array], capacity: int, size: int) -> tuple[_Progress, Array, Array]:
             progress, coef, report = carry
-            columns, stretch, after = self._round(training, table, lambdas, progress, capacity, size)
+            columns, stretch, after = self._round(training, table, lambdas, progress, _Shape(capacity, capacity, size))
             rows = progress.index + jnp.arange(size)
             rows = jnp.where(rows < after.index, rows, count)
             wide = jnp.zeros((size, *progress.coef.shape), dtype).at[..., columns].set(stretch.coef)
@@ -162,9 +187,10 @@ class Walker:
         return xp.append(xp.where(needed, np.inf, levels), xp.full(1, np.inf, levels.dtype))
 
     def _round(
-        self, training: Training, table: Array, lambdas: Array, progress: _Progress, capacity: int, size: int
+        self, training: Training, table: Array, lambdas: Array, progress: _Progress, shape: _Shape
     ) -> tuple[Array, Stretch, _Progress]:
-        xp, checked = self._xp, capacity < self._whole
+        width, capacity, size = shape
+        xp, checked = self._xp, width < self._whole
         places = progress.index + xp.arange(size)
         # After a round that kept nothing, only the next lambda matters.
         count = xp.minimum(xp.where((progress.stalls > 0) & checked, 1, size), len(lambdas) - progress.index)
@@ -172,10 +198,10 @@ class Walker:
         if not checked:
             columns = xp.arange(self._n_columns + 1)
         elif xp is np:
-            columns = np.sort(progress.urgency.argpartition(-capacity)[-capacity:])
+            columns = np.sort(progress.urgency.argpartition(-width)[-width:])
         else:
             columns = lax.top_k(progress.urgency, capacity)[1]
-        stretch = self._solve(training, table, ahead, count, progress, columns, capacity)
+        stretch = self._solve(training, table, ahead, count, progress, columns, capacity, checked)
 
         passed, last, urgency = count, count - 1, progress.urgency
         if checked:
@@ -209,13 +235,14 @@ class Walker:
         progress: _Progress,
         columns: Array,
         capacity: int,
+        checked: bool,
     ) -> Stretch:
-        xp, task, padded, checked = self._xp, self._job.task, self._backend.padded, capacity < self._whole
+        xp, task, padded = self._xp, self._job.task, self._backend.padded
         # With far more columns than rows, a product with them costs less than one with their Gram.
         gram = self._storage.is_dense(capacity) and capacity * self._coupled <= _GRAM_SIZE
         gram &= capacity <= max(4 * self._n_rows * self._n_outputs, 256)
         lane = Lane(
-            self._storage.block(columns, self._n_rows) if checked else self._all_columns(),
+            self._storage.block(columns, capacity, self._n_rows) if checked else self._all_columns(),
             padded(table[:, columns], (len(table), capacity)),
             padded(progress.coef[:, columns], (self._n_outputs, capacity)),
             training.offset,

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxpenreg._arrays import Array
+from jaxpenreg._arrays import Array, aligned_zeros
 
-# The entries in a strand.
-_STRAND = 4
+# The entries in a strand, and the strands in a bundle.
+_STRAND, _BUNDLE = 4, 1024
 
 
 class Panel(NamedTuple):
@@ -46,26 +47,50 @@ class Strands(NamedTuple):
     data: Array  # (4, m)
     places: Array  # (4, m) along the line.
     lines: Array  # (m,)
+    n_bundles: Array | None  # If there is spare room: how many bundles of strands are in use.
 
     @classmethod
     def of(cls, X: Any, most_entries: int | None) -> "Strands":
         """Of a CSR matrix's rows or a CSC matrix's columns. m depends on `most_entries` alone, if that is given."""
         lengths = np.diff(X.indptr)
         counts = -(-lengths // _STRAND)
-        total = room = counts.sum()
+        room, n_bundles = counts.sum(), None
         if most_entries is not None:
-            room = (most_entries + (_STRAND - 1) * min(len(lengths), most_entries)) // _STRAND
+            most = (most_entries + (_STRAND - 1) * min(len(lengths), most_entries)) // _STRAND
+            room, n_bundles = (most // _BUNDLE + 1) * _BUNDLE, np.int32(-(-room // _BUNDLE))
+        used = room if n_bundles is None else n_bundles * _BUNDLE
         slots = np.arange(X.nnz) + (_STRAND * (counts.cumsum() - counts) - X.indptr[:-1]).repeat(lengths)
-        data, places = np.zeros((room, _STRAND)), np.zeros((room, _STRAND), np.uint32)
+        data, places = np.zeros((used, _STRAND)), np.zeros((used, _STRAND), np.uint32)
         data.ravel()[slots], places.ravel()[slots] = X.data, X.indices
-        lines = np.pad(np.arange(len(lengths), dtype=np.uint32).repeat(counts), (0, room - total))
-        return cls(data.T.copy(), places.T.copy(), lines)
+        lines = np.append(np.arange(len(lengths)).repeat(counts), np.arange(used - counts.sum()) % len(lengths))
+        # Neighbours go to different lines, so that no sum waits for the one before.
+        order = np.arange(used).reshape(1 if n_bundles is None else 16, -1).T.ravel()
+        shape = _STRAND, room
+        strands = cls(
+            aligned_zeros(shape), aligned_zeros(shape, np.uint32), aligned_zeros((room,), np.uint32), n_bundles
+        )
+        strands.data[:, :used], strands.places[:, :used], strands.lines[:used] = (
+            data[order].T,
+            places[order].T,
+            lines[order],
+        )
+        return strands
 
     def times(self, values: Array, n_lines: int) -> Array:
         """Each line's product with each row of `values`."""
-        source, data = jnp.transpose(values), jnp.asarray(self.data, values.dtype)
-        terms = sum(data[k, :, None] * source.at[self.places[k]].get(mode="promise_in_bounds") for k in range(_STRAND))
-        return jnp.zeros((n_lines, len(values)), values.dtype).at[self.lines].add(terms, mode="promise_in_bounds").T
+        source, arrays = jnp.transpose(values), (jnp.asarray(self.data, values.dtype), self.places, self.lines)
+
+        def add(total: Array, data: Array, places: Array, lines: Array) -> Array:
+            terms = sum(data[k, :, None] * source.at[places[k]].get(mode="promise_in_bounds") for k in range(_STRAND))
+            return total.at[lines].add(terms, mode="promise_in_bounds")
+
+        def add_bundle(index: Array, total: Array) -> Array:
+            return add(total, *(lax.dynamic_slice_in_dim(array, index * _BUNDLE, _BUNDLE, -1) for array in arrays))
+
+        zeros = jnp.zeros((n_lines, len(values)), values.dtype)
+        return (
+            add(zeros, *arrays) if self.n_bundles is None else lax.fori_loop(0, self.n_bundles, add_bundle, zeros)
+        ).T
 
 
 @jax.tree_util.register_dataclass
@@ -95,7 +120,7 @@ class Entries:
         )
 
     def peaks(self) -> Array:
-        data, _, columns = self.by_column
+        data, _, columns, _ = self.by_column
         return jnp.zeros(self.shape[1], data.dtype).at[columns].max(abs(data).max(axis=0))
 
     def scaled(self, centre: Array, factor: Array, used: Array) -> "Entries":

@@ -41,8 +41,8 @@ class Storage(Protocol):
     def is_dense(self, width: int) -> bool:
         """Whether a block of this many columns is a `Panel`."""
 
-    def block(self, columns: Array, n_rows: int) -> Panel | Entries:
-        """These columns, filled up to `n_rows` with zeros."""
+    def block(self, columns: Array, width: int, n_rows: int) -> Panel | Entries:
+        """These columns, filled up with zeros to `width` columns of `n_rows`."""
 
     def part(self, rows: Array | None, columns: Array | None) -> Any:
         """These rows and real columns, for `times_rows`. None stands for all, as it always does under a trace."""
@@ -77,11 +77,11 @@ class _Dense:
     def is_dense(self, width: int) -> bool:
         return True
 
-    def block(self, columns: Array, n_rows: int) -> Panel:
+    def block(self, columns: Array, width: int, n_rows: int) -> Panel:
         X, real = self._X, columns < self._X.shape[1]
         if self._xp is jnp:
             return Panel(jnp.transpose(X).at[columns].get(mode="fill", fill_value=0))
-        matrix, columns = aligned_zeros((len(columns), n_rows)), columns[real]
+        matrix, columns = aligned_zeros((width, n_rows)), columns[real]
         step = max(_PIECE // 4 // len(columns), 16)
         for start in range(0, len(X), step):
             piece = X[start : start + step, columns]
@@ -115,7 +115,7 @@ class _Sparse:
         xp, n_columns = namespace(shares), self._X.shape[1]
         columns: Array
         if self._traced:
-            data, rows, columns = (array.ravel() for array in jnp.broadcast_arrays(*self._X.by_column))
+            data, rows, columns = (array.ravel() for array in jnp.broadcast_arrays(*self._X.by_column[:3]))
         else:
             data, rows = self._by_column.data, self._by_column.indices
             columns = np.arange(n_columns).repeat(np.diff(self._by_column.indptr))
@@ -148,16 +148,16 @@ class _Sparse:
         # Dense products are this much faster for each number, and a small block costs nothing to hold.
         return not self._traced and self._X.shape[0] * width <= max(12 * self._room(width), _PIECE)
 
-    def block(self, columns: Array, n_rows: int) -> Panel | Entries:
+    def block(self, columns: Array, width: int, n_rows: int) -> Panel | Entries:
         if self._traced:
-            return dataclasses.replace(self._X, shape=(n_rows, len(columns)))
+            return dataclasses.replace(self._X, shape=(n_rows, width))
         chosen = self._by_column[:, columns[columns < self._X.shape[1]]]
-        if self.is_dense(len(columns)):
-            matrix = aligned_zeros((len(columns), n_rows))
+        if self.is_dense(width):
+            matrix = aligned_zeros((width, n_rows))
             matrix[: chosen.shape[1], : chosen.shape[0]] = chosen.T.toarray()
             return Panel(matrix)
-        chosen.resize(n_rows, len(columns))
-        return Entries.of(chosen, self._room(len(columns)))
+        chosen.resize(n_rows, width)
+        return Entries.of(chosen, self._room(width))
 
     def part(self, rows: Array | None, columns: Array | None) -> Any:
         X = self._X if rows is None else self._X[rows]

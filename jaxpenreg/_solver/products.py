@@ -17,8 +17,8 @@ from jaxpenreg._solver.problem import Point
 from jaxpenreg._solver.rows import reduce_together
 
 # With no Gram to probe, the least eigenvalue is taken to be this share of the flattest direction that a step has met.
-_CAUTION = 0.1
-FIRST_CURVATURE = 0.01
+_CAUTION = 0.3
+FIRST_CURVATURE = 0.03
 
 
 class _Loop(NamedTuple):

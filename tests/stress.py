@@ -1,0 +1,70 @@
+"""A seeded sweep over family, storage, shape, options, scale and conditioning. `python -m tests.stress 5000` runs it.
+
+The reference's optimality conditions certify a fit at `tol=0`, which then judges the default one.
+"""
+
+import collections
+import sys
+import warnings
+
+import numpy as np
+import scipy.sparse
+
+import jaxpenreg as jpr
+from jaxpenreg.reference import Glm
+from tests.problems import excess, family_problem, random_options, regression
+
+FAMILIES = ["gaussian", "gaussian", "responses", "binomial", "binomial", "poisson", "gamma", "multinomial", "cox"]
+# Tall, nearly square, wide, and sparse enough to be solved by products.
+SHAPES = [(60, 8), (60, 45), (30, 300), (400, 500)]
+
+
+def make_case(seed, families=FAMILIES, shapes=SHAPES):
+    rng = np.random.default_rng([seed, 3])
+    name, (n, p) = rng.choice(families), shapes[rng.choice(len(shapes))]
+    family = "gaussian" if name == "responses" else str(name)
+    X, y = regression(n, p, seed) if name == "gaussian" else family_problem(family, n, p, seed)
+    conditioning = rng.choice(["plain", "plain", "chained", "duplicates", "heavy"])
+    if conditioning == "heavy":
+        X = X * rng.standard_t(2, X.shape)
+    if n * p > 10**5:
+        X = X * (rng.random(X.shape) < 0.02)
+    if conditioning == "chained":
+        X[:, 1::2] = X[:, : p - 1 : 2] + X[:, 1::2] * 10.0 ** rng.uniform(-3, -1)
+    if conditioning == "duplicates":
+        X[:, -3:] = 2 * X[:, :3]
+
+    options = random_options(n, p, seed) | {"family": family, "l1_ratio": rng.choice([1, 1, 0.9, 0.3, 0.05, 0])}
+    if "penalty_factor" in options:
+        # More free columns could separate the classes, and leave no optimum.
+        options["penalty_factor"][2:] += 0.1
+    if name in ("responses", "multinomial") and rng.random() < 0.4:
+        options = {key: value for key, value in options.items() if key not in ("lower", "upper")} | {"grouped": True}
+    x_scale, y_scale = 10.0 ** (rng.uniform(-12, 12, 2) * (rng.random(2) < 0.5) * [1, family == "gaussian"])
+    for key, scale in (("lower", y_scale / x_scale), ("upper", y_scale / x_scale), ("offset", y_scale)):
+        if key in options:
+            options[key] = options[key] * scale
+    return X * x_scale, y * y_scale, options, n * p > 10**5 or rng.random() < 0.2
+
+
+def judge(X, y, options, sparse):
+    """One of right, wrong and unconverged."""
+    given, problem = scipy.sparse.csr_array(X) if sparse else X, Glm(X, y, **options)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jpr.ConvergenceWarning)
+        path, exact = (jpr.fit_path(given, y, n_lambdas=16, tol=tol, **options) for tol in (None, 0))
+    if not path.converged.all():
+        return "unconverged"
+    path, exact = list(path)[::3], list(exact)[::3]
+    size = np.sqrt(problem.objective(exact[0].coef, exact[0].intercept, exact[0].lam))
+    worst = max(problem.kkt_violation(fit.coef, fit.intercept, fit.lam) for fit in exact if fit.converged)
+    return "right" if worst <= 1e-7 * size and abs(excess(problem, path, exact)).max() <= 1e-7 else "wrong"
+
+
+if __name__ == "__main__":
+    outcomes = collections.Counter()
+    for seed in range(*map(int, sys.argv[1:])):
+        outcomes[outcome := judge(*make_case(seed))] += 1
+        if outcome != "right":
+            print(seed, outcome, flush=True)
+    print(dict(outcomes))
