@@ -115,7 +115,7 @@ class Walker:
         xp, dtype = self._xp, training.coef.dtype
         table = xp.stack([training.centre, training.factor, *unit])
         urgency = xp.zeros(self._n_columns + 1, dtype)
-        if self._first < self._whole:
+        if self._first < self._whole or (xp is np and not self._storage.is_dense(self._whole)):
             urgency = self._urgency(table, training.coef, self.levels(training, unit, training.residual[None])[0])
         index = xp.where(valid, 0, len(lambdas)).astype(np.int32)
         start = _Progress(index, training.coef, urgency, xp.full((), reach, dtype), training.null, xp.int32(0))
@@ -203,7 +203,7 @@ class Walker:
             columns = lax.top_k(progress.urgency, capacity)[1]
         stretch = self._solve(training, table, ahead, count, progress, columns, capacity, checked)
 
-        passed, last, urgency = count, count - 1, progress.urgency
+        passed, last, levels = count, count - 1, progress.urgency[:-1]
         if checked:
             assert stretch.residual is not None
             unit = ElasticNet(*table[2:])
@@ -220,8 +220,7 @@ class Walker:
             levels = set_at(xp.maximum(levels[last], levels[count - 1]), inside, xp.maximum(own[last], own[count - 1]))
 
         coef = set_at(xp.zeros_like(progress.coef), (slice(None), columns), stretch.coef[last])
-        if checked:
-            urgency = self._urgency(table, coef, levels)
+        urgency = self._urgency(table, coef, levels)
         reach = ahead[last] * xp.where(passed == count, LONGEST_FALL, 1).astype(ahead.dtype)
         index, stalls = (progress.index + passed).astype(np.int32), (progress.stalls + 1) * (passed == 0)
         return columns, stretch, _Progress(index, coef, urgency, reach, stretch.report[last, 3], stalls)

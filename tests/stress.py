@@ -55,9 +55,11 @@ def judge(X, y, options, sparse):
         path, exact = (jpr.fit_path(given, y, n_lambdas=16, tol=tol, **options) for tol in (None, 0))
     if not path.converged.all():
         return "unconverged"
-    path, exact = list(path)[::3], list(exact)[::3]
-    size = np.sqrt(problem.objective(exact[0].coef, exact[0].intercept, exact[0].lam))
-    worst = max(problem.kkt_violation(fit.coef, fit.intercept, fit.lam) for fit in exact if fit.converged)
+    null = jpr.fit(given, y, 0, **options | {"penalty_factor": np.inf})
+    size = np.sqrt(problem.objective(null.coef, null.intercept, 0))
+    rows = [row for row in range(0, 16, 3) if exact.converged[row]]
+    path, exact = ([null, *(models[row] for row in rows)] for models in (path, exact))
+    worst = max(problem.kkt_violation(fit.coef, fit.intercept, fit.lam) for fit in exact[1:])
     return "right" if worst <= 1e-7 * size and abs(excess(problem, path, exact)).max() <= 1e-7 else "wrong"
 
 

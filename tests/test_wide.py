@@ -13,6 +13,7 @@ import jaxpenreg as jpr
 from jaxpenreg import reference
 from jaxpenreg.reference import Glm
 from tests.problems import excess, family_problem, random_options, ratios, regression, seeds, worst_step
+from tests.stress import judge, make_case
 
 FOLDS = np.arange(30) % 3
 
@@ -124,3 +125,14 @@ def test_a_bad_value_in_wide_data_is_named(kind):
 def test_a_problem_beyond_memory_is_refused_with_its_size():
     with pytest.raises(MemoryError, match=r"would need about [\d,]+ GB.*fewer lambdas"):
         jpr.fit_path(scipy.sparse.csr_array((10, 10**11)), np.arange(10))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_slice_of_the_stress_sweep(seed):
+    assert judge(*make_case(seed, ["gaussian", "binomial"], [(60, 8), (400, 500)])) == "right"
+
+
+def test_unpenalized_sparse_columns_are_always_in_the_working_set():
+    X, y = sparse_problem(400, 500, 0.02)
+    fit = jpr.fit(X, y, 1.0, l1_ratio=0, tol=0)
+    assert reference.kkt_violation(X.toarray(), y, fit.coef, 1.0, l1_ratio=0) < 1e-10

@@ -24,8 +24,6 @@ from jaxpenreg._solver.rows import get, put
 
 # The model's predicted gain must be this far inside the tolerance, because an old Hessian can understate it.
 _MARGIN = 0.1
-# Products always use the Hessian at the last point.
-_FRESH_MARGIN = 0.4
 # The Hessian is renewed when lambda has fallen to this share, as the curvature can on separable classes,
 _AGEING = 0.35
 # or when a step leaves more than this share of the gain that was to be had.
@@ -126,7 +124,7 @@ class _Newton:
         walk, tol, twice = era.walk, self.numbers.tol, 2 * null * model.scale
         exact = (walk.lam == 0) | (walk.lam == np.inf) | (tol <= EXACT_TOL)
         # The null model's objective is 1/2.
-        goal = jnp.where(exact, 0, (_MARGIN if self.setting.gram else _FRESH_MARGIN) * tol / 2)
+        goal = jnp.where(exact, 0, _MARGIN * tol / 2)
         start = Point(walk.start.coef * model.scale, walk.start.pull / twice)
         found = model.minimise(unit.at(walk.lam), start, era.memory, goal, self.max_iter - walk.passes)
         best = Point(from_units(found.point.coef, self.unit, model.scale), found.point.pull * twice)

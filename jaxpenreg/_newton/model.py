@@ -82,7 +82,9 @@ class Model:
         if grouped:
             first = first._replace(coef=jnp.zeros_like(first.coef).at[:1].set(sizes(start.coef, True)))
         local, first = jax.tree.map(lambda array: jnp.broadcast_to(array, shape).ravel(), (local, first))
-        floor = rounding_level(abs(first.coef).sum())
+        floor, violation = rounding_level(abs(first.coef).sum()), local.violation(*first)
+        # A small group's ridge term hides that it points the wrong way.
+        hidden = violation @ violation / 2 / (1 + penalty.l2.max()) if grouped else 0
 
         if self.sweeps:
             state = memory._replace(point=first, assessment=memory.assessment._replace(floor=floor))
@@ -94,21 +96,17 @@ class Model:
                 memory,
                 local,
                 first,
-                tol,
+                tol * (hidden <= tol),
                 0 if self._setting.family.reach == np.inf and not grouped else _FORCING,
                 max_passes,
             )
 
-        move, violation = last.coef - first.coef, local.violation(*first)
+        move, error = last.coef - first.coef, jnp.maximum(error, hidden)
         net = (first.pull + last.pull - local.l2 * (first.coef + last.coef)) / 2
         decrease = (move * net - local.l1 * (abs(last.coef) - abs(first.coef))).sum()
         dust = is_free(local, last.coef) & (abs(last.coef) * (1 + local.l2) <= 8 * floor)
         coef, pull = jnp.where(dust, 0, last.coef).reshape(shape), last.pull.reshape(shape)
-        kept = np.True_
-        if grouped:
-            # A small group's ridge term hides that it points the wrong way.
-            error = jnp.maximum(error, violation @ violation / 2 / (1 + penalty.l2.max()))
-            kept = (coef[:1] != 0) | (penalty.l1[:1] == 0)
+        kept = (coef[:1] != 0) | (penalty.l1[:1] == 0) if grouped else np.True_
         point = Point(reflect(coef), reflect(pull))
         return Minimum(point, kept, decrease, error, violation.reshape(shape), passes, memory)
 

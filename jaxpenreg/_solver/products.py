@@ -17,8 +17,8 @@ from jaxpenreg._solver.problem import Point
 from jaxpenreg._solver.rows import reduce_together
 
 # With no Gram to probe, the least eigenvalue is taken to be this share of the flattest direction that a step has met.
-_CAUTION = 0.3
-FIRST_CURVATURE = 0.03
+_CAUTION = 0.1
+FIRST_CURVATURE = 0.01
 
 
 class _Loop(NamedTuple):
@@ -26,6 +26,7 @@ class _Loop(NamedTuple):
     move: Point  # The last step.
     violation: Array
     assessment: Assessment
+    error: Array
     curvature: Array
     passes: Array
 
@@ -48,9 +49,11 @@ def descend_by_products(
     def measured(point: Point, move: Point, floor: Array, curvature: Array, passes: Array) -> _Loop:
         free, violation = is_free(penalty, point.coef), penalty.violation(*point)
         violation *= free | (abs(violation) > 2 * floor)
-        return _Loop(
-            point, move, violation, assess(penalty, point, violation, free, curvature, floor), curvature, passes
-        )
+        now = assess(penalty, point, violation, free, curvature, floor)
+        # Between near duplicates lies a direction too flat for any step to have met. All of a coefficient can go there.
+        size, largest = abs(violation) * (abs(violation) > floor), (abs(point.coef) * (penalty.l1 > 0)).max()
+        swap = (size * jnp.minimum(largest, size / (2 * penalty.l2 + jnp.finfo(dtype).tiny))).max()
+        return _Loop(point, move, violation, now, jnp.maximum(now.error, swap / 6), curvature, passes)
 
     def one_pass(loop: _Loop) -> _Loop:
         (coef, pull), move, violation = loop.point, loop.move, loop.violation
@@ -100,6 +103,10 @@ def descend_by_products(
     still = Point(jnp.zeros_like(start.coef), jnp.zeros_like(start.coef))
     first = measured(start, still, rounding_level(abs(start.coef).sum()), curvature, np.int32(0))
     # Under a vast ridge term, a violation can stand that no step could turn into any gain.
-    goal = jnp.maximum(tol + first.assessment.floor**2 / 100, share * jnp.minimum(first.assessment.error, 1))
-    end = lax.while_loop(lambda loop: (loop.assessment.error > goal) & (loop.passes < max_passes), one_pass, first)
-    return end.point, end.assessment.error, end.curvature, end.passes
+    goal, enough = tol + first.assessment.floor**2 / 100, share * jnp.minimum(first.assessment.error, 1)
+
+    def going(loop: _Loop) -> Array:
+        return (loop.error > goal) & (loop.assessment.error > enough) & (loop.passes < max_passes)
+
+    end = lax.while_loop(going, one_pass, first)
+    return end.point, end.error, end.curvature, end.passes
