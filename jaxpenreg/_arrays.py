@@ -63,16 +63,6 @@ def set_at(array: Array, index: Any, values: Array) -> Array:
     return array
 
 
-def set_columns(values: Array, columns: Array, n_columns: int) -> Array:
-    """A matrix of zeros with `values` in its distinct `columns`. Values for column `n_columns` are dropped."""
-    xp = namespace(values)
-    if xp is jnp:
-        return jnp.zeros((len(values), n_columns), values.dtype).at[:, columns].set(values, mode="drop")
-    places = np.zeros(n_columns + 1, np.intp)
-    places[columns] = np.arange(1, len(columns) + 1)
-    return np.concatenate([np.zeros((len(values), 1)), values], axis=1).take(places[:-1], axis=1)
-
-
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> Array:
     """NumPy zeros at a multiple of 64 bytes, which JAX can use without copying them."""
     size = math.prod(shape)

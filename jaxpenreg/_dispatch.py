@@ -21,6 +21,7 @@ from jaxpenreg._design.tiles import Data, Layout, Split, lay_out
 from jaxpenreg._inputs import Grid, Job, Steps
 from jaxpenreg._mesh import on_mesh, over_lanes, over_shards
 from jaxpenreg._progress import progress_bar
+from jaxpenreg._threads import serial_blas
 
 
 class ConvergenceWarning(UserWarning):
@@ -75,6 +76,9 @@ def run(
         n_lanes = len(splits) * (len(job.plan.l1_ratios) if isinstance(job.plan, Grid) else 1)
         bar = progress_bar(n_lanes, job.effort.progress)
         with bar as advance, Host(job.effort.width, advance) as host, np.errstate(all="ignore"):
+            if len(splits) > 1 and not job.uses_grams:
+                # BLAS's threads would still be spinning from the columns' moments when the folds start.
+                host.enter_context(serial_blas())
             layouts = lay_out(splits, (len(job.data.y), X.shape[1]), at_once=False, grams=job.uses_grams, uncut=remote)
             result, spread = program(host, job, layouts, *settings)
     else:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxpenreg._arrays import Array, namespace, nonzero, set_columns
+from jaxpenreg._arrays import Array, namespace, nonzero
 from jaxpenreg._backends import Backend
 from jaxpenreg._design.columns import Columns, GramColumns, RowColumns
 from jaxpenreg._design.moments import Moments, merge
@@ -75,13 +75,18 @@ class StepFitter:
         converged = (spoiled == 0) & self._full.finished[0] & ended_well & resolvable(xp.vecdot(scaled, scaled), 0)
         if method != "stagewise":
             converged &= kkt <= default_tol(scaled.dtype) * (1 + abs(scaled).sum(axis=1))
-        coef = set_columns(fitted.coef[0], fitted.columns[0], self._job.data.X.shape[1])
-        coef += spoiled
+        coef, columns, n_columns = fitted.coef[0], fitted.columns[0], self._job.data.X.shape[1]
+        if xp is np:
+            places = columns.argsort()[: (columns < n_columns).sum()]
+            coef, columns = coef[:, places], columns[places]
+        else:
+            coef, columns = xp.zeros((len(coef), n_columns), coef.dtype).at[:, columns].set(coef, mode="drop"), None
         return make_path(
             self._job,
             self.units,
-            coef,
+            coef + spoiled,
             earliness=-xp.arange(self.size),
+            columns=columns,
             intercept=fitted.intercept[0],
             l1_ratio=self.l1_ratios[0],
             converged=converged,

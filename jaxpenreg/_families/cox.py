@@ -133,19 +133,24 @@ def _running_sums(values: Array, carry: Array, direction: int) -> Array:
     return by_doubling(values, carry)
 
 
-def _risks(eta: Array, sets: RiskSets) -> _Risks:
-    xp, counted = namespace(eta, sets.order), sets.weights > 0
-    eta = xp.asarray(eta)[..., sets.order]
-    level = eta if xp is np else lax.stop_gradient(eta)
-    level = xp.where(counted, level, xp.where(counted, level, np.inf).min(axis=-1, keepdims=True))
-    # Lifted above all before it, a stratum starts its running maximum afresh.
-    lift = xp.ptp(level, axis=-1, keepdims=True) * sets.strata
-    highest = np.maximum.accumulate(level + lift, axis=-1) if xp is np else lax.cummax(level + lift, eta.ndim - 1)
-    # The units change only in large jumps, so most data has none.
-    top, jump = level.max(axis=-1, keepdims=True), np.log(np.finfo(eta.dtype).max) / 4
-    level = top - jump * xp.maximum(xp.floor((top - (highest - lift)[..., sets.last]) / jump), 0)
+def _units(eta: Array, sets: RiskSets) -> tuple[Array, Array]:
+    """The log of each place's unit of risk, which changes only in large jumps, and `_Risks.carry`."""
+    xp, counted, jump = namespace(eta), sets.weights > 0, np.log(np.finfo(eta.dtype).max) / 4
     follows = (sets.strata == xp.roll(sets.strata, 1)) & (xp.arange(len(counted)) > 0)
-    carry = follows * xp.exp(xp.minimum(xp.roll(level, 1, axis=-1) - level, 0))
+    if xp is np and np.ptp(eta) < jump:
+        return eta.max(), follows * 1.0
+    eta = xp.where(counted, eta, xp.where(counted, eta, np.inf).min(axis=-1, keepdims=True))
+    # Lifted above all before it, a stratum starts its running maximum afresh.
+    lift, top = xp.ptp(eta, axis=-1, keepdims=True) * sets.strata, eta.max(axis=-1, keepdims=True)
+    highest = np.maximum.accumulate(eta + lift, axis=-1) if xp is np else lax.cummax(eta + lift, eta.ndim - 1)
+    level = top - jump * xp.maximum(xp.floor((top - (highest - lift)[..., sets.last]) / jump), 0)
+    return level, follows * xp.exp(xp.minimum(xp.roll(level, 1, axis=-1) - level, 0))
+
+
+def _risks(eta: Array, sets: RiskSets) -> _Risks:
+    xp = namespace(eta, sets.order)
+    eta = xp.asarray(eta)[..., sets.order]
+    level, carry = _units(eta if xp is np else lax.stop_gradient(eta), sets)
     # Only a row of zero weight can be far above its level.
     own = sets.weights * xp.exp(xp.minimum(eta - level, 30))
     at_risk = _running_sums(own, carry, 1)[..., sets.last]
