@@ -1,8 +1,10 @@
 """Helpers for code that runs on NumPy and JAX arrays alike."""
 
+import functools
 import math
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,9 @@ import numpy as np
 
 # NumPy on the host, JAX on a device or under a transform. Their type stubs have no common base.
 Array: TypeAlias = Any
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 # Testing for these first spares the slow test for `jax.Array`.
 _NUMPY = (np.ndarray, np.generic, int, float)
@@ -40,6 +45,17 @@ def float_type(array: Array) -> np.dtype:
     # By dtype, or a traced Python float, which is weakly typed, would be rounded to float32.
     wanted = float if array.dtype.kind in "biu" else jnp.promote_types(array.dtype, jnp.float32)
     return jax.dtypes.canonicalize_dtype(wanted)
+
+
+def full_precision(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Accelerators otherwise multiply float32 with only ten bits of mantissa."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **keywords)
+
+    return wrapper
 
 
 def nonzero(array: Array) -> Array:

@@ -20,8 +20,9 @@ from jaxpenreg._arrays import Array, aligned_zeros, bucket
 from jaxpenreg._memory import MEMORY
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.batch import in_batches, solve_lanes
-from jaxpenreg._solver.lane import Limits, Solution, WarmStart
+from jaxpenreg._solver.lane import Limits, Solution, WarmStart, solve_lane
 from jaxpenreg._solver.problem import Quadratic
+from jaxpenreg._solver.wide import solve_lane_wide
 from jaxpenreg._threads import CORES, run_tasks, serial_blas
 
 Output = TypeVar("Output")
@@ -30,9 +31,13 @@ Output = TypeVar("Output")
 _SMALL_WORK = 2_000_000
 # Problems up to this width share a call to the solver.
 _SMALL_WIDTH = 128
+# A lane under `vmap` holds about this many (p, p) matrices, and this many (p,) vectors for each lambda in flight.
+_MATRICES, _VECTORS = 8, 24
 
 
 class Backend(Protocol):
+    room: int  # On the wide schedule, the numbers that the lanes in flight may hold. Otherwise 0.
+
     def map(self, function: Callable[..., Output], *stacked: Any, cost: int) -> Output:
         """`function(*stacked)`, in pieces along the first axis. One item takes about `cost` multiplications."""
 
@@ -62,11 +67,17 @@ class Backend(Protocol):
 
 
 class Device:
-    def __init__(self, width: int | None) -> None:
-        self._width = width
+    """Lanes go in batches of `width`. With `room`, they go as many as fit in it, with all their lambdas at once."""
+
+    def __init__(self, width: int | None, room: int = 0) -> None:
+        self._width, self.room = width, room
 
     def map(self, function: Callable[..., Output], *stacked: Any, cost: int) -> Output:
-        outputs = lax.map(lambda item: function(*item), jax.tree.map(lambda array: array[:, None], stacked))
+        items = jax.tree.map(lambda array: array[:, None], stacked)
+        if self.room:
+            outputs = in_batches(function, self.room // cost, *items)
+        else:
+            outputs = lax.map(lambda item: function(*item), items)
         return jax.tree.map(lambda array: array[:, 0], outputs)
 
     def map_problems(self, function: Callable[[Array], Output], stacked: Array, shape: tuple[int, int]) -> Output:
@@ -77,14 +88,15 @@ class Device:
     ) -> Solution:
         count, n_columns = problems.linear.shape
         counts = jnp.full(count, lambdas.shape[1], jnp.uint32)
-        return solve_lanes(problems, penalties, lambdas, counts, limits, self._batch_width(n_columns), warm)
+        width = self._batch_width(n_columns * (_MATRICES * n_columns + _VECTORS * lambdas.shape[1]))
+        walk = solve_lane_wide if self.room else solve_lane
+        return solve_lanes(problems, penalties, lambdas, counts, limits, width, warm, walk)
 
     def map_lanes(self, kernel: Callable[[Any, Any], Output], lanes: Any, setting: Hashable, n_columns: int) -> Output:
-        return _run_lanes(lanes, kernel, setting, self._batch_width(n_columns))
+        return _run_lanes(lanes, kernel, setting, self._batch_width(_MATRICES * n_columns**2))
 
     def each(self, function: Callable[[Array], Any], lanes: range, size: int) -> Any:
-        width = self._width or (1 if jax.default_backend() == "cpu" else max(2**28 // size, 1))
-        return in_batches(function, min(width, len(lanes)), jnp.array(lanes))
+        return in_batches(function, self._batch_width(size), jnp.array(lanes))
 
     def call(self, kernel: Callable[[Any, Any], Output], lane: Any, setting: Hashable) -> Output:
         return kernel(lane, setting)
@@ -98,13 +110,15 @@ class Device:
     def padded(self, array: Array, shape: tuple[int, ...]) -> Array:
         return array
 
-    def _batch_width(self, n_columns: int) -> int:
-        """A CPU is fastest with one Gram in its cache. An accelerator takes as many lanes as fit in about 2 GB."""
-        return self._width or (1 if jax.default_backend() == "cpu" else max(2**26 // n_columns**2, 1))
+    def _batch_width(self, size: int) -> int:
+        """For lanes of `size` numbers. A CPU is fastest with one lane in its cache."""
+        return self._width or max(self.room // size, 1)
 
 
 class Host(contextlib.ExitStack):
     """A context: from its first use of threads to its end, BLAS is held at one thread."""
+
+    room = 0
 
     def __init__(self, width: int | None, on_advance: Callable[[float], None] = lambda lanes: None) -> None:
         super().__init__()

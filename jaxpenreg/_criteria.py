@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxpenreg._arrays import Array, is_traced, namespace, nonzero
+from jaxpenreg._arrays import Array, full_precision, is_traced, namespace, nonzero
 from jaxpenreg._checks import Checks, as_floats, as_scalar
 from jaxpenreg._dispatch import like_input
 from jaxpenreg._fitting import spoiler
@@ -25,6 +25,7 @@ class InformationCriteria(NamedTuple):
     noise_variance: Array
 
 
+@full_precision
 def information_criteria(
     path: Path,
     X: ArrayLike,

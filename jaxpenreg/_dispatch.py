@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxpenreg._arrays import Array, float_type, is_sparse, is_traced
+from jaxpenreg._arrays import Array, float_type, full_precision, is_sparse, is_traced
 from jaxpenreg._backends import Host
 from jaxpenreg._checks import Checks
 from jaxpenreg._design.blocks import Entries
@@ -19,7 +19,9 @@ from jaxpenreg._design.remote import Pooled, Remote
 from jaxpenreg._design.shards import ShardedRows, sharded_by_rows
 from jaxpenreg._design.tiles import Data, Layout, Split, lay_out
 from jaxpenreg._inputs import Grid, Job, Steps
+from jaxpenreg._memory import device_room
 from jaxpenreg._mesh import on_mesh, over_lanes, over_shards
+from jaxpenreg._platforms import by_platform
 from jaxpenreg._progress import progress_bar
 from jaxpenreg._threads import serial_blas
 
@@ -67,7 +69,7 @@ def run(
 
     X, lanes = over_lanes(sharded_by_rows(X))
     remote = isinstance(X, Remote)
-    on_host = remote or is_sparse(X) or (jax.default_backend() == "cpu" and lanes is None)
+    on_host = remote or (not job.effort.wide and (is_sparse(X) or (jax.default_backend() == "cpu" and lanes is None)))
     job = job._replace(data=job.data._replace(X=np.asarray(X) if on_host and isinstance(X, jax.Array) else X))
 
     if isinstance(X, ShardedRows) and (by_row or not job.uses_grams):
@@ -138,13 +140,20 @@ def _traced(
     peaks = jnp.append(peaks, abs(job.data.y).max())
     least = _SMALLEST if peaks.dtype == np.float64 else _SMALLEST_FLOAT32
     job = job._replace(valid=job.valid & ((peaks == 0) | (peaks >= least)).all())
-    # Accelerators otherwise multiply float32 with only ten bits of mantissa.
-    with jax.default_matmul_precision("highest"):
-        return on_mesh(lambda *arguments: program(*arguments, *settings), mesh, job, layouts)
+
+    @full_precision
+    def on(room: int, job: Job, layouts: Iterable[Layout]) -> Any:
+        return on_mesh(lambda *arguments: program(*arguments, *settings), mesh, job, layouts, room)
+
+    room = device_room(peaks.dtype.itemsize)
+    if job.effort.wide or job.effort.width:
+        return on(room * job.effort.wide, job, layouts)
+    return by_platform(functools.partial(on, 0), functools.partial(on, room), job, layouts)
 
 
 def check_range(data: Data, spread: Array) -> None:
     """Find the cause of any spread that is not a plain positive number."""
+    spread = np.asarray(spread, float)
     suspects = np.flatnonzero(~((spread > _SMALLEST) & (spread < _LARGEST)))
     # Pooled rows were checked as they were read.
     if not len(suspects) or isinstance(data.X, Pooled):

@@ -167,6 +167,8 @@ class RowFitter:
     def _lane_size(self) -> int:
         """The numbers that one lane may hold at once."""
         X = self._job.data.X
+        if self._backend.room:
+            return self._walker.wide_size(self.size)
         if self._storage.is_dense(X.shape[1]):
             return 3 * X.shape[0] * X.shape[1]
         return 6 * (X.nnz if self._xp is np else X.by_row.data.size)

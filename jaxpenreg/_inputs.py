@@ -66,6 +66,7 @@ class Effort:
     max_iter: Array
     width: int | None = field(metadata={"static": True})
     progress: bool = field(default=False, metadata={"static": True})
+    wide: bool = field(default=False, metadata={"static": True})  # Whether the wide schedule is forced.
 
 
 @jax.tree_util.register_dataclass
@@ -224,8 +225,8 @@ def _read_effort(options: Mapping[str, Any], checks: Checks) -> Effort:
         tol = as_scalar("tol", tol)
         checks.not_negative("tol", tol)
     passes = max_iter if is_traced(max_iter) else np.int32(min(as_count("max_iter", max_iter), 2**30))
-    width = None if schedule == "auto" else as_count("schedule, unless 'auto',", schedule)
-    return Effort(tol, passes, width, as_flag("progress", options["progress"]))
+    width = None if schedule in ("auto", "wide") else as_count("schedule, unless 'auto' or 'wide',", schedule)
+    return Effort(tol, passes, width, as_flag("progress", options["progress"]), schedule == "wide")
 
 
 def _read_ratios(l1_ratio: Array, checks: Checks) -> Array:

@@ -2,8 +2,16 @@
 
 import os
 
+import jax
+
 # Where the system does not say, a modest machine is assumed.
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 16 * 2**30
+
+
+def device_room(itemsize: int) -> int:
+    """The numbers that lanes may hold at once: a third of the accelerator's memory, or 2 GiB if there is none."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 3 * 2**31)
+    return limit // 3 // itemsize
 
 
 def require_memory(n_numbers: int, what: str, advice: str) -> None:

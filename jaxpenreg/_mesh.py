@@ -40,14 +40,14 @@ def _joined(outputs: Output, count: int) -> Output:
     return jax.tree.map(lambda array: lax.all_gather(array, "lanes", tiled=True)[:count], outputs)
 
 
-def on_mesh(program: Callable[..., Output], mesh: Mesh | None, job: Job, layouts: Any) -> Output:
+def on_mesh(program: Callable[..., Output], mesh: Mesh | None, job: Job, layouts: Any, room: int) -> Output:
     """Trace `program(backend, job, layouts)` for one device, or for a mesh of "lanes" or of "rows"."""
     width, whole = job.effort.width, PartitionSpec()
     if mesh is None:
-        return program(Device(width), job, layouts)
+        return program(Device(width, room), job, layouts)
     if "rows" in mesh.axis_names:
-        return replicated(program(Device(width), job, layouts), mesh)
-    spread = functools.partial(program, _Spread(width))
+        return replicated(program(Device(width, room), job, layouts), mesh)
+    spread = functools.partial(program, _Spread(width, room))
     return jax.shard_map(spread, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)(job, layouts)
 
 

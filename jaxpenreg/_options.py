@@ -45,7 +45,12 @@ class ModelOptions(DesignOptions, total=False):
         "By default 1e-7 in float64 and 1e-5 in float32. At 1e-12 or less, only rounding is left.",
     ]
     max_iter: Annotated[int, 10_000, "The most passes over the coefficients for one lambda."]
-    schedule: Annotated[Literal["auto"] | int, "auto", "How many lanes (a fold at one l1_ratio) each vmap batch holds."]
+    schedule: Annotated[
+        Literal["auto", "wide"] | int,
+        "auto",
+        '"wide" advances all folds, mixes and lambdas at once, as "auto" does on an accelerator. '
+        "A number walks down the lambdas in turn, with that many lanes (a fold at one l1_ratio) in each vmap batch.",
+    ]
     progress: Annotated[bool, False, "Show a progress bar on a terminal. It needs rich, from the `cli` extra."]
 
 

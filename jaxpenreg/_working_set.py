@@ -6,6 +6,7 @@ change sizes, so it finishes on all the columns.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -14,11 +15,14 @@ from jax import lax
 
 from jaxpenreg._arrays import Array, namespace, nonzero, set_at
 from jaxpenreg._backends import Backend
+from jaxpenreg._design.blocks import Entries, Panel
+from jaxpenreg._design.shared import SharedPanel
 from jaxpenreg._design.storage import Storage
 from jaxpenreg._inputs import Job
 from jaxpenreg._newton.grouping import sizes
 from jaxpenreg._newton.lane import Lane, Numbers, Setting, Stretch, least_squares_lane
 from jaxpenreg._newton.loop import newton_lane
+from jaxpenreg._newton.wide import newton_lanes
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.certificate import rounding_level
 from jaxpenreg._solver.lane import LONGEST_FALL, Limits
@@ -31,6 +35,8 @@ _FIRST_SIZE, _GRAM_SIZE = 1024, 3072
 _CROWDED, _MOST_STALLS = 0.8, 16
 # A column is likely to enter within a stretch if it would now at this share of the last lambda.
 _LIKELY = 0.8
+# The vectors over the rows, and over the columns, that the Newton kernel holds for one lambda.
+_VECTORS = 32
 
 
 class Training(NamedTuple):
@@ -87,7 +93,20 @@ class Walker:
             # Spare room costs sparse products nothing, and each new size costs a compilation.
             self._first = self._capacity(max(self._first, self._whole // 6)) if self._xp is np else self._whole
         all_columns = functools.partial(storage.block, np.arange(self._whole), self._whole, n_rows)
-        self._all_columns = functools.cache(all_columns) if self._xp is np else all_columns
+        self._all_columns: Callable[[], Any] = functools.cache(all_columns) if self._xp is np else all_columns
+        if backend.room and isinstance(raw := all_columns(), Panel):
+            shared = SharedPanel.of(raw, job.data.weights)
+            self._all_columns = lambda: lax.stop_gradient(shared)
+
+    def wide_size(self, n_lambdas: int) -> int:
+        """The numbers that one lane holds on the wide schedule: its lambdas' vectors, and its working set."""
+        own = self._first * (2 * self._n_rows + 8 * self._first) if self._first < self._whole else 0
+        return own + n_lambdas * self._lambda_size(self._whole)
+
+    def _lambda_size(self, capacity: int) -> int:
+        X = self._job.data.X
+        strands = len(X.by_row.lines) + len(X.by_column.lines) if isinstance(X, Entries) else 0
+        return self._n_outputs * (_VECTORS * (capacity + self._n_rows) + 2 * strands)
 
     def _capacity(self, size: int) -> int:
         return self._whole if 2 * size > self._whole else self._backend.capacity(size)
@@ -250,6 +269,10 @@ class Walker:
             lambdas,
             xp.array(Numbers(count, progress.reach, progress.null, *self._limits), table.dtype),
         )
-        setting = Setting(task.family, task.grouped, gram, checked)
-        stretch = self._backend.call(least_squares_lane if gram and self._separate else newton_lane, lane, setting)
+        linear = gram and self._separate
+        setting, newton = Setting(task.family, task.grouped, gram, checked), newton_lane
+        if room := self._backend.room:
+            linear, newton = linear and checked and not task.outputs, newton_lanes
+            setting = setting._replace(gram=linear, abreast=max(room // self._lambda_size(capacity), 1))
+        stretch = self._backend.call(least_squares_lane if linear else newton, lane, setting)
         return stretch._replace(coef=stretch.coef[..., : len(columns)])

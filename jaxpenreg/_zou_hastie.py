@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxpenreg._arrays import float_type, is_traced, nonzero
+from jaxpenreg._arrays import float_type, full_precision, is_traced, nonzero
 from jaxpenreg._checks import Checks, as_floats, as_scalar
 from jaxpenreg._dispatch import like_input
 from jaxpenreg._fitting import spoiler
@@ -17,6 +17,7 @@ from jaxpenreg._path import fit_path
 from jaxpenreg._results import Path
 
 
+@full_precision
 def zou_hastie_path(X: ArrayLike, y: ArrayLike, *, lambda1: ArrayLike, lambda2: ArrayLike) -> Path:
     """The rescaled elastic net, along a grid of `lambda1` at one `lambda2`.
 

@@ -50,7 +50,7 @@ def spoiled(array, index, value):
         ({"l1_ratio": 1.5}, "l1_ratio must be between 0 and 1"),
         ({"tol": -1}, "tol must be finite and at least 0"),
         ({"max_iter": 0}, "max_iter must be a whole number"),
-        ({"schedule": "fast"}, "schedule, unless 'auto', must be a whole number"),
+        ({"schedule": "fast"}, "schedule, unless 'auto' or 'wide', must be a whole number"),
         ({"standardize": "no"}, "standardize must be True or False"),
         ({"family": "normal"}, "family must be one of 'gaussian'"),
     ],

@@ -18,7 +18,7 @@ LAYERS = [
     "plot", "_zou_hastie", "_criteria", "_cross_validation", "_path",
     "_glm", "_working_set", "_scores", "_metrics", "_folds", "_steps", "_elastic_net",
     "_grid", "_fitting", "_dispatch", "_mesh", "_results", "_knots",
-    "_inputs", "_options", "_backends", "_threads", "_progress",
+    "_inputs", "_options", "_backends", "_threads", "_progress", "_platforms",
     "_memory", "_newton", "_greedy", "_design", "_solver", "_families", "_frames", "_checks", "_penalties", "_arrays",
 ]  # fmt: skip
 
@@ -53,6 +53,7 @@ def test_importing_loads_no_optional_dependency():
         "docs/estimators.md",
         "docs/gradients.md",
         "docs/selection.md",
+        "docs/gpu.md",
     ],
 )
 def test_snippets_in_the_docs_run(page):

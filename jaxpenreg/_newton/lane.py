@@ -7,18 +7,20 @@ from jax import lax
 
 from jaxpenreg._arrays import Array, nonzero
 from jaxpenreg._design.blocks import Entries, Panel
+from jaxpenreg._design.shared import SharedPanel
 from jaxpenreg._families import Family
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.batch import in_batches
 from jaxpenreg._solver.certificate import least_curvature, resolvable
 from jaxpenreg._solver.lane import Limits, WarmStart, solve_lane
 from jaxpenreg._solver.problem import Quadratic
+from jaxpenreg._solver.wide import both_ways, solve_lane_wide
 
 
 class Lane(NamedTuple):
     """One training set at one mix, on C columns, with K outputs. Small values share arrays, which hand over faster."""
 
-    block: Panel | Entries  # Raw columns. The intercept is an empty one whose centre is -1.
+    block: Panel | SharedPanel | Entries  # Raw columns. The intercept is an empty one whose centre is -1.
     table: Array  # (6, C): each column's centre, its factor to unit spread, and the four fields of its `ElasticNet`.
     coef: Array  # (K, C) to start from, on the scaled columns.
     offset: Array  # (K, n)
@@ -43,6 +45,12 @@ class Setting(NamedTuple):
     grouped: bool
     gram: bool  # Whether the Hessian is formed.
     checked: bool  # Whether there are other columns, whose check needs the residuals.
+    abreast: int = 0  # How many lambdas advance together on the wide schedule, or 0 on the other.
+
+    @property
+    def branch(self) -> Any:
+        """`lax.cond`, for branches that use X."""
+        return both_ways if self.abreast else lax.cond
 
 
 class Stretch(NamedTuple):
@@ -76,11 +84,12 @@ def least_squares_lane(lane: Lane, setting: Setting) -> Stretch:
     gram, nulls = jnp.einsum("an,bn->ab", columns, columns), nonzero((targets * targets).sum(axis=1)) / 2
     curvature = least_curvature(gram) if len(root) > 2 * len(columns) else jnp.zeros((), gram.dtype)
     count, limits = numbers.count.astype(jnp.uint32), Limits(numbers.tol, numbers.max_iter.astype(jnp.int32))
+    walk = solve_lane_wide if setting.abreast else solve_lane
 
     def solve(linear: Array, null: Array, start: Array) -> tuple[Array, Array]:
         scale = lax.rsqrt(2 * null)
         problem, warm = Quadratic(gram, linear * scale), WarmStart(start * scale, numbers.reach)
-        solution = solve_lane(problem, curvature, in_units(unit, scale, null), lane.lambdas, count, limits, warm)
+        solution = walk(problem, curvature, in_units(unit, scale, null), lane.lambdas, count, limits, warm)
         converged = solution.converged & resolvable(solution.square_norm, numbers.tol)
         return from_units(solution.coef, unit, scale), solution.report.at[:, 0].set(converged)
 

@@ -143,12 +143,12 @@ class _Newton:
         report = jnp.array([converged, kkt, passes, null], self.dtype)
         row = Stretch(walk.site.point.coef, report, walk.site.residual if self.setting.checked else None)
         stretch = jax.tree.map(lambda rows, value: put(rows, walk.index, value), walk.stretch, row)
-        # The rows stay out of the branches, which would copy them.
+        # The rows stay out of the branches, which would copy them. Under `vmap` a finished lane moves too, once.
         light = walk._replace(passes=passes, stretch=None)
-        after = lax.cond(
+        after = self.setting.branch(
             done,
             lambda: self.advance(light, best._replace(coef=best.coef * found.kept), model, twice, floor),
-            lambda: self.move(light, best, found._replace(memory=None), null),
+            lambda: self.move(light._replace(guessed=walk.guessed | done), best, found._replace(memory=None), null),
         )
 
         age = era.age + ~done

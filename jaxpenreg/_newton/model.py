@@ -99,6 +99,7 @@ class Model:
                 tol * (hidden <= tol),
                 0 if self._setting.family.reach == np.inf and not grouped else _FORCING,
                 max_passes,
+                self._setting.branch,
             )
 
         move, error = last.coef - first.coef, jnp.maximum(error, hidden)

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxpenreg._arrays import Array
@@ -18,12 +20,23 @@ Output = TypeVar("Output")
 
 def in_batches(function: Callable[..., Output], width: int, *stacked: Any) -> Output:
     """`vmap` over `width` items at a time. A width of 1 skips `vmap`, which runs both sides of every branch."""
-    if len(jax.tree.leaves(stacked)[0]) == 1:
+    count = len(jax.tree.leaves(stacked)[0])
+    if count == 1:
         return jax.tree.map(lambda array: array[None], function(*jax.tree.map(lambda array: array[0], stacked)))
-    return lax.map(lambda item: function(*item), stacked, batch_size=width if width > 1 else None)
+    if width <= 1:
+        return lax.map(lambda item: function(*item), stacked)
+    if width >= count:
+        return jax.vmap(function)(*stacked)
+    # Repeats of the last item fill the batches up evenly, as a shorter last batch would be compiled apart.
+    n_batches = -(-count // width)
+    places = np.minimum(np.arange(count + -count % n_batches), count - 1).reshape(n_batches, -1)
+    outputs = lax.map(
+        lambda batch: jax.vmap(function)(*jax.tree.map(lambda array: jnp.asarray(array)[batch], stacked)), places
+    )
+    return jax.tree.map(lambda array: array.reshape(places.size, *array.shape[2:])[:count], outputs)
 
 
-@functools.partial(jax.jit, static_argnames="width")
+@functools.partial(jax.jit, static_argnames=("width", "walk"))
 def solve_lanes(
     problems: Quadratic,
     penalties: Penalty,
@@ -32,11 +45,12 @@ def solve_lanes(
     limits: Limits,
     width: int,
     warm: WarmStart | None = None,
+    walk: Callable[..., Solution] = solve_lane,
 ) -> Solution:
     """Solve (S,) problems with (S, A) penalties at the first `counts` (S,) of (A, L) falling lambdas.
 
     The A lanes of a problem share its Gram. At most `width` lanes advance together. They start from the
-    problem's row of `warm.coef`, if that is given.
+    problem's row of `warm.coef`, if that is given. `walk` solves one lane.
     """
     # Derivatives come from the optimality conditions, never from the solver's loops.
     problems, penalties, lambdas, limits, warm = lax.stop_gradient((problems, penalties, lambdas, limits, warm))
@@ -46,7 +60,7 @@ def solve_lanes(
         curvature = least_curvature(problem.gram)
 
         def solve(penalty: Penalty, lambdas: Array) -> Solution:
-            return solve_lane(problem, curvature, penalty, lambdas, count, limits, start)
+            return walk(problem, curvature, penalty, lambdas, count, limits, start)
 
         return in_batches(solve, min(width, len(lambdas)), penalties, lambdas)
 

@@ -1,6 +1,6 @@
 """One lane: a quadratic and a penalty, solved down a grid of lambdas with warm starts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxpenreg._arrays import Array
 from jaxpenreg._penalties import Penalty, is_free
+from jaxpenreg._solver.certificate import Assessment
 from jaxpenreg._solver.conjugate import line_search
 from jaxpenreg._solver.descent import State, descend, initial_state
 from jaxpenreg._solver.problem import Point, Quadratic
@@ -100,6 +101,22 @@ def next_reach(lam: Array, entry: Array) -> Array:
     return LONGEST_FALL * jnp.minimum(jnp.minimum(lam, entry), jnp.finfo(lam.dtype).max)
 
 
+def goal_at(lam: Array, tol: Array) -> Array:
+    """The error to reach at `lam`. The null model's objective is 1/2."""
+    return jnp.where((lam == 0) | (lam == jnp.inf) | (tol <= EXACT_TOL), 0, tol / 2)
+
+
+def solution_row(
+    problem: Quadratic, penalty: Penalty, point: Point, assessment: Assessment, tol: Array, passes: Array, *extra: Array
+) -> tuple[Any, ...]:
+    """The `Solution` at one lambda, and then the largest of each of `extra`, which the same loop finds."""
+    (coef, pull), (error, inside, outside, floor) = point, assessment
+    explained, square_norm, *largest = reduce_together([coef * (problem.linear + pull), coef * coef], list(extra))
+    figures = [error <= tol, jnp.maximum(inside, outside), passes, explained, square_norm]
+    dust = is_free(penalty, coef) & (abs(coef) * (1 + penalty.l2) <= 8 * floor)
+    return Solution(jnp.where(dust, 0, coef), jnp.array(figures, coef.dtype)), *largest
+
+
 def solve_lane(
     problem: Quadratic,
     curvature: Array,
@@ -122,8 +139,7 @@ def solve_lane(
         arrived = ~(lam > target)
 
         penalty = unit.at(lam)
-        # The null model's objective is 1/2.
-        tol = jnp.where((lam == 0) | (lam == jnp.inf) | (limits.tol <= EXACT_TOL), 0, limits.tol / 2)
+        tol = goal_at(lam, limits.tol)
         # On a Gram that may be singular, ties between columns must be seen to the last digit.
         start, drift = _extrapolate(problem, penalty, walk, jnp.where(curvature > 0, tol / 100, 0))
         state, passes = descend(
@@ -131,13 +147,9 @@ def solve_lane(
         )
 
         passes += walk.passes
-        (coef, pull), (error, inside, outside, floor) = state.point, state.assessment
-        explained, square_norm, entry = reduce_together(
-            [coef * (problem.linear + pull), coef * coef], [unit.entry_levels(coef, pull * (abs(pull) > floor))]
-        )
-        figures = [error <= tol, jnp.maximum(inside, outside), passes, explained, square_norm]
-        dust = is_free(penalty, coef) & (abs(coef) * (1 + penalty.l2) <= 8 * floor)
-        row = Solution(jnp.where(dust, 0, coef), jnp.array(figures, coef.dtype))
+        coef, pull = state.point
+        levels = unit.entry_levels(coef, pull * (abs(pull) > state.assessment.floor))
+        row, entry = solution_row(problem, penalty, state.point, state.assessment, tol, passes, levels)
         solution = jax.tree.map(lambda rows, value: put(rows, walk.index, value), walk.solution, row)
         segment = jax.tree.map(jnp.subtract, state.point, walk.state.point)
         return _Walk(state, segment, drift, next_reach(lam, entry), walk.index + arrived, passes * ~arrived, solution)

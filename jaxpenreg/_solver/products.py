@@ -39,6 +39,7 @@ def descend_by_products(
     tol: Array,
     share: float,
     max_passes: Array,
+    branch: Callable[..., Point] = lax.cond,
 ) -> tuple[Point, Array, Array, Array]:
     """Improve `start` until its error is at most `tol`, or `share` of what it was.
 
@@ -95,7 +96,7 @@ def descend_by_products(
                 pull + jnp.where(along, part * path.pull, short * line.pull),
             )
 
-        point = lax.cond(length * closest > 1, project, lambda: Point(go(length), pull + length * line.pull))
+        point = branch(length * closest > 1, project, lambda: Point(go(length), pull + length * line.pull))
         curvature = jnp.fmin(loop.curvature, _CAUTION * abs(bending) / square)
         move = Point(point.coef - coef, point.pull - pull)
         return measured(point, move, loop.assessment.floor, curvature, loop.passes + 1)
