@@ -177,7 +177,7 @@ def markdown(found: dict[str, dict[str, dict[str, Any]]], options: argparse.Name
     lines = [
         "# Device benchmark",
         "",
-        f"Device: {kind}. {os.cpu_count()} CPU cores, JAX {jax.__version__}, float64, {FOLDS} folds, {LAMBDAS} lambdas. "
+        f"Device: {kind}. {os.cpu_count()} cores, JAX {jax.__version__}, float64, {FOLDS} folds, {LAMBDAS} lambdas. "
         "Times are in seconds, and include transfers.",
         "",
         "| workload | mixes | device, first call | device | our CPU path | scikit-learn | over our CPU path "
