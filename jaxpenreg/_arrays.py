@@ -1,8 +1,9 @@
 """Helpers for code that runs on NumPy and JAX arrays alike."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -33,6 +34,22 @@ def is_traced(tree: Any) -> bool:
     if isinstance(tree, _NUMPY):
         return False
     return any(not isinstance(leaf, _NUMPY) and isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+@contextlib.contextmanager
+def outside_meshes() -> Iterator[None]:
+    """Compute at once and with float64 allowed, whatever trace or mesh the caller has entered."""
+    with jax.enable_x64(True), jax.core.eval_context(), jax.set_mesh(None):
+        yield
+
+
+def to_numpy(value: Any) -> Array:
+    """`np.asarray`, which also takes a JAX array that has parts in other processes, if all of them call this."""
+    if isinstance(value, jax.Array) and not is_traced(value) and not value.is_fully_addressable:
+        sharding: Any = value.sharding
+        with outside_meshes():
+            value = jax.jit(jnp.asarray, out_shardings=sharding.update(spec=jax.P()))(value)
+    return np.asarray(value)
 
 
 def is_sparse(value: Any) -> bool:

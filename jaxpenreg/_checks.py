@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpenreg._arrays import Array, float_type, is_sparse, is_traced, namespace
+from jaxpenreg._arrays import Array, float_type, is_sparse, is_traced, namespace, to_numpy
 
 
 def as_numbers(name: str, value: Any) -> Array:
@@ -33,7 +33,7 @@ def as_numbers(name: str, value: Any) -> Array:
 def as_floats(name: str, value: Any) -> Array:
     """A tracer as floats, and anything else as NumPy float64, whose values can be checked even inside `jit`."""
     array = as_numbers(name, value)
-    return array.astype(float_type(array)) if is_traced(array) else np.asarray(array, float)
+    return array.astype(float_type(array)) if is_traced(array) else np.asarray(to_numpy(array), float)
 
 
 def as_matrix(name: str, value: Any, *, sparse: bool = False) -> Array:
@@ -71,7 +71,7 @@ def as_offset(value: Any, n_rows: int, outputs: tuple[int, ...]) -> Array:
 
 def as_labels(name: str, value: Any, n_rows: int) -> tuple[Array, Array]:
     """The distinct labels of any kind, sorted, and each row's position among them."""
-    labels = np.asarray(value)
+    labels = to_numpy(value)
     if labels.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"{name} must have one label for each of the {n_rows} rows of X, but has shape {labels.shape}."

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxpenreg._arrays import Array, float_type, full_precision, is_sparse, is_traced
+from jaxpenreg._arrays import Array, float_type, full_precision, is_sparse, is_traced, outside_meshes
 from jaxpenreg._backends import Host
 from jaxpenreg._checks import Checks
 from jaxpenreg._design.blocks import Entries
@@ -85,7 +85,7 @@ def run(
             result, spread = program(host, job, layouts, *settings)
     else:
         dtype = _result_type(X)
-        with jax.enable_x64(True), jax.core.eval_context():
+        with outside_meshes():
             result, spread = jax.device_get(on_device(program, job, splits, dtype, settings, lanes))
 
     check_range(job.data, spread)
@@ -97,7 +97,7 @@ def _on_shards(
     program: Program[Result], job: Job, splits: Sequence[Split], X: ShardedRows, settings: tuple[Hashable, ...]
 ) -> tuple[Result, Array]:
     dtype = _result_type(X.array)
-    with jax.enable_x64(True), jax.core.eval_context():
+    with outside_meshes():
         outputs: Any = on_device(program, *over_shards(job, splits, X, dtype), dtype, settings, X.mesh)
     result, spread = jax.device_get(outputs)
     if getattr(result, "predictions", None) is not None:

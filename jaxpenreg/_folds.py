@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxpenreg._arrays import Array, is_traced
+from jaxpenreg._arrays import Array, is_traced, to_numpy
 from jaxpenreg._checks import as_labels
 from jaxpenreg._design.tiles import Data, Split
 from jaxpenreg._inputs import Task
@@ -42,7 +42,7 @@ def make_splits(folds: Any, groups: Any, seed: int | None, data: Data, task: Tas
     elif groups is not None:
         raise ValueError("groups applies only when folds is a count or a splitter.")
     else:
-        items = np.asarray(folds) if hasattr(folds, "__array__") else list(folds)
+        items = to_numpy(folds) if hasattr(folds, "__array__") else list(folds)
         first = items[0] if len(items) else ()
         paired = isinstance(first, list | tuple) or getattr(first, "shape", ()) not in ((), (1,))
         splits = _from_pairs(items, n_rows) if paired else splits_from_ids(as_labels("folds", items, n_rows)[1])

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding
 from numpy.typing import ArrayLike
 
-from jaxpenreg._arrays import Array
+from jaxpenreg._arrays import Array, outside_meshes, to_numpy
 from jaxpenreg._checks import as_matrix
 from jaxpenreg._design.shards import BY_ROWS, ShardedRows
 from jaxpenreg._frames import read_frame
@@ -51,7 +51,7 @@ def shard_rows(X: ArrayLike, *by_row: ArrayLike) -> tuple[Any, ...]:
     counts = [np.diff(np.arange(len(held) + 1) * n // len(held)) for n, held in zip(n_rows, devices, strict=True)]
     height, dtype = max(np.concatenate(counts).max(), 1), np.float32 if single.all() else float
     parts = np.split(own, counts[jax.process_index()].cumsum()[:-1])
-    with jax.enable_x64(True):
+    with outside_meshes():
         shards = [
             jax.device_put(np.pad(np.asarray(part, dtype), [(0, height - len(part)), (0, 0)]), device)
             for part, device in zip(parts, jax.local_devices(), strict=True)
@@ -86,7 +86,7 @@ def _exchange(arrays: list[Array]) -> list[list[Array]]:
     stream = io.BytesIO()
     np.savez(stream, *arrays)
     own = np.frombuffer(stream.getbuffer(), np.uint8)
-    with jax.enable_x64(True):
+    with outside_meshes():
         lengths = _stacked(np.array(len(own)))
         gathered = _stacked(np.pad(own, (0, lengths.max() - len(own))))
     return [list(np.load(io.BytesIO(row[:length])).values()) for row, length in zip(gathered, lengths, strict=True)]
@@ -97,4 +97,4 @@ def _stacked(own: Array) -> Array:
     firsts: Array = [jax.local_devices(process)[0] for process in range(jax.process_count())]
     mesh = Mesh(firsts, ("rows",))
     parts = jax.make_array_from_callback((mesh.size, *own.shape), NamedSharding(mesh, BY_ROWS), lambda _: own[None])
-    return np.asarray(jax.jit(jax.numpy.asarray, out_shardings=NamedSharding(mesh, PartitionSpec()))(parts))
+    return to_numpy(parts)

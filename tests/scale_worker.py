@@ -67,6 +67,8 @@ def devices():
     with jax.enable_x64(True):
         copies = jax.device_put(X, NamedSharding(mesh, PartitionSpec()))
         halves = jax.device_put(X[:-1], NamedSharding(mesh, PartitionSpec("b")))
+    # The caller's own mesh must not get in the way.
+    jax.set_mesh(mesh)
     fits = {
         "rows gaussian": gaussian(rows, y, weights),
         "rows binomial": binomial(rows, labels, weights),
@@ -103,6 +105,9 @@ def host(file, port, process):
     }
     X, y, weights, labels = jpr.shard_rows(*own)
     results |= {"gaussian": gaussian(X, y, weights), "binomial": binomial(X, labels, weights)}
+    with jax.enable_x64(True):
+        arrays = [jax.make_array_from_callback(a[1:].shape, X.array.sharding, a[1:].__getitem__) for a in problem()[:3]]
+    results["arrays"] = jax.device_get(gaussian(*arrays))
     results["held"] = sum(len(shard.data) for shard in X.array.addressable_shards)
     Path(file).write_bytes(pickle.dumps(results))
     gaussian(X, y, weights)

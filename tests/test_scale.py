@@ -90,6 +90,7 @@ def test_two_processes_agree_and_then_one_dies(one_device, tmp_path):
     assert "finished alone" not in files[0].with_suffix(".log").read_text()
     for results, held in zip(map(results_of, files), (152, 304), strict=True):
         assert results["held"] == held
+        assert_same(results["arrays"], gaussian(*(array[1:] for array in problem()[:3])))
         assert results["short"].startswith("In process 1: Argument 2")
         assert "same columns" in results["narrow"]
         for family, expected in one_device.items():

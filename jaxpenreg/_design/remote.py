@@ -20,10 +20,9 @@ class Remote:
         raise NotImplementedError
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError("this needs all of X in one place, and its rows are never gathered.")
+        raise TypeError("Sharded rows are never gathered, and this needs them in one place. Pass a plain array.")
 
-    def __getitem__(self, _: Any) -> NoReturn:
-        raise TypeError("This needs all of X in one place, and its rows are never gathered.")
+    __getitem__ = __array__
 
 
 class Pooled(Remote):

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxpenreg._arrays import Array, bucket
+from jaxpenreg._arrays import Array, bucket, outside_meshes
 from jaxpenreg._design.moments import Moments, pool, tile_moments
 from jaxpenreg._design.remote import Remote
 from jaxpenreg._design.tiles import Data, Tiles, read_tiles
@@ -48,13 +48,13 @@ class ShardedRows(Remote):
         return Data(self.array, *jax.tree.map(lambda array: self._placed(array.astype(dtype)), vectors))
 
     def moments(self, data: Data, tiles: Tiles) -> Moments:
-        with jax.enable_x64(True), jax.core.eval_context():
+        with outside_meshes():
             pieces = jax.tree.map(self._placed, self._pieces(tiles))
             return jax.device_get(_reduce(self.beside(data, float), *pieces, len(tiles.rows), self.mesh))
 
     def peaks(self) -> Array:
         """Each column's largest magnitude, which is infinite if it has a NaN."""
-        with jax.enable_x64(True), jax.core.eval_context():
+        with outside_meshes():
             return np.asarray(_peaks(self.array, self.mesh), float)
 
     def _placed(self, array: Array) -> Array:
