@@ -9,8 +9,10 @@ MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os,
 
 
 def device_room(itemsize: int) -> int:
-    """The numbers that lanes may hold at once: a third of the accelerator's memory, or 2 GiB if there is none."""
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 3 * 2**31)
+    """The numbers that lanes may hold at once: a third of the accelerator's memory, or else 2 GiB."""
+    # Processes must batch alike, or their reductions would not match, and their devices may differ.
+    figures = jax.local_devices()[0].memory_stats() if jax.process_count() == 1 else None
+    limit = (figures or {}).get("bytes_limit", 3 * 2**31)
     return limit // 3 // itemsize
 
 
