@@ -17,6 +17,7 @@ from jaxpenreg._elastic_net import ElasticNetFitter
 from jaxpenreg._fitting import layout_moments
 from jaxpenreg._glm import RowFitter
 from jaxpenreg._inputs import Grid, Job
+from jaxpenreg._working_set import VECTORS
 
 # The coefficients that one run hands back, unless two training sets have more.
 _HELD_COEFFICIENTS = 2**22
@@ -110,5 +111,10 @@ def _from_rows(backend: Backend, job: Job, layout: Layout, factors: Array) -> Mo
         coef = path.coef.mT if outputs else path.coef[:, None]
         return Models(coef, path.intercept.reshape(len(coef), -1), path.converged)
 
-    lanes = backend.each(lane, range(len(factors)), 3 * math.prod(X.shape))
+    size = 3 * math.prod(X.shape)
+    if backend.room:
+        # On the wide schedule each lambda has vectors of its own.
+        assert isinstance(job.plan, Grid)
+        size += job.plan.size * math.prod(outputs) * VECTORS * sum(X.shape)
+    lanes = backend.each(lane, range(len(factors)), size)
     return jax.tree.map(lambda *arrays: np.stack(arrays), *lanes) if xp is np else lanes

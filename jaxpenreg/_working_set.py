@@ -36,7 +36,7 @@ _CROWDED, _MOST_STALLS = 0.8, 16
 # A column is likely to enter within a stretch if it would now at this share of the last lambda.
 _LIKELY = 0.8
 # The vectors over the rows, and over the columns, that the Newton kernel holds for one lambda.
-_VECTORS = 32
+VECTORS = 32
 
 
 class Training(NamedTuple):
@@ -106,7 +106,7 @@ class Walker:
     def _lambda_size(self, capacity: int) -> int:
         X = self._job.data.X
         strands = len(X.by_row.lines) + len(X.by_column.lines) if isinstance(X, Entries) else 0
-        return self._n_outputs * (_VECTORS * (capacity + self._n_rows) + 2 * strands)
+        return self._n_outputs * (VECTORS * (capacity + self._n_rows) + 2 * strands)
 
     def _capacity(self, size: int) -> int:
         return self._whole if 2 * size > self._whole else self._backend.capacity(size)
