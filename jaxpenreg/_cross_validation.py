@@ -14,7 +14,6 @@ from jaxpenreg._design.tiles import ALL_ROWS, Layout
 from jaxpenreg._dispatch import run
 from jaxpenreg._fitting import layout_moments, trimmed
 from jaxpenreg._folds import Folds, make_splits
-from jaxpenreg._glm import RowFitter
 from jaxpenreg._inputs import (
     STAGEWISE_STEP,
     STAGEWISE_STEPS,
@@ -30,6 +29,7 @@ from jaxpenreg._metrics import HIGHER_IS_BETTER, Metric, metric_name, read_metri
 from jaxpenreg._options import DEFAULTS, DesignOptions, PathOptions, shared_keywords
 from jaxpenreg._path import start_fitter
 from jaxpenreg._results import CrossValidation
+from jaxpenreg._row_fitter import RowFitter
 from jaxpenreg._scores import choose, score_layout, summarise
 
 

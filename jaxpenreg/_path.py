@@ -13,7 +13,6 @@ from jaxpenreg._design.tiles import ALL_ROWS, Layout
 from jaxpenreg._dispatch import run
 from jaxpenreg._elastic_net import ElasticNetFitter
 from jaxpenreg._fitting import Fitter, layout_moments, trimmed
-from jaxpenreg._glm import RowFitter
 from jaxpenreg._inputs import (
     STAGEWISE_STEP,
     STAGEWISE_STEPS,
@@ -27,6 +26,7 @@ from jaxpenreg._inputs import (
 )
 from jaxpenreg._options import DesignOptions, ModelOptions, PathOptions, shared_keywords
 from jaxpenreg._results import Fit, Path
+from jaxpenreg._row_fitter import RowFitter
 from jaxpenreg._steps import StepFitter
 
 

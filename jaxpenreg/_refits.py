@@ -15,8 +15,8 @@ from jaxpenreg._design.tiles import Data, Layout, Split, row_counts
 from jaxpenreg._dispatch import run
 from jaxpenreg._elastic_net import ElasticNetFitter
 from jaxpenreg._fitting import layout_moments
-from jaxpenreg._glm import RowFitter
 from jaxpenreg._inputs import Grid, Job
+from jaxpenreg._row_fitter import RowFitter
 from jaxpenreg._working_set import VECTORS
 
 # The coefficients that one run hands back, unless two training sets have more.

@@ -20,13 +20,13 @@ from jaxpenreg._dispatch import on_device, warn_unless
 from jaxpenreg._elastic_net import ElasticNetFitter
 from jaxpenreg._fitting import layout_moments
 from jaxpenreg._folds import Folds, make_splits
-from jaxpenreg._glm import RowFitter
 from jaxpenreg._inputs import Grid, Job, read_grid, read_job
 from jaxpenreg._metrics import HIGHER_IS_BETTER, Metric, read_metric
 from jaxpenreg._options import ModelOptions, PathOptions, shared_keywords
 from jaxpenreg._path import fit
 from jaxpenreg._refits import require_concrete, training_rows, with_factors
 from jaxpenreg._results import CrossValidation, Fit, Kind
+from jaxpenreg._row_fitter import RowFitter
 from jaxpenreg._scores import score_layout, summarise
 from jaxpenreg._solver.lane import WarmStart
 
