@@ -22,7 +22,7 @@ def main() -> None:
             f"--{name}", nargs="+", choices=list(choices), default=None if name == "workloads" else list(choices)
         )
     parser.add_argument("--seconds", type=float, default=1.5, help="time to spend on each setting's warm calls")
-    parser.add_argument("--patience", type=float, default=120, help="seconds after which a peer's process is stopped")
+    parser.add_argument("--patience", type=float, default=300, help="seconds after which a peer's process is stopped")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark"), help="folder for the results")
     arguments = parser.parse_args()
     if arguments.seconds <= 0:
@@ -61,7 +61,7 @@ def main() -> None:
                         row["results"].append(referee.measure(name)._asdict())
                     except subprocess.SubprocessError as error:
                         late = isinstance(error, subprocess.TimeoutExpired)
-                        run["skipped"][f"{name} on {workload}"] = f"over {arguments.patience:g} s" if late else "failed"
+                        run["skipped"][f"{name} on {workload}"] = f"over {error.timeout:.0f} s" if late else "failed"
             run["rows"].append(row)
             (arguments.out / "results.json").write_text(json.dumps(run, indent=1) + "\n")
     (arguments.out / "results.md").write_text(markdown(run))

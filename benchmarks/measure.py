@@ -24,6 +24,8 @@ from benchmarks.workloads import Task, Workload
 
 ACCURACY = 1e-7
 N_FOLDS = 10
+# The seconds that a peer may spend on imports and compiling.
+_START_UP = 25
 
 
 class Measurement(NamedTuple):
@@ -120,4 +122,8 @@ class Referee:
                 continue
             first, *warm = result["times"]
             runs.append(Measurement(contestant, float(np.median(warm)), first, result["peak_mb"], reached, tol, jobs))
-        return min(runs, key=lambda measurement: measurement.warm_s)
+        best = min(runs, key=lambda measurement: measurement.warm_s)
+        if contestant != OURS:
+            # A later peer that needs longer than this for two calls cannot be the fastest.
+            self._patience = min(self._patience, _START_UP + 4 * best.warm_s)
+        return best

@@ -25,7 +25,7 @@ def as_numbers(name: str, value: Any) -> Array:
             array = array.astype(float) if array.dtype == object else array
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
-    if array.dtype.kind in "cSUTmM":
+    if array.dtype.kind in "cSUTmM" or array.dtype.names:
         raise ValueError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
     return array
 
@@ -71,14 +71,17 @@ def as_offset(value: Any, n_rows: int, outputs: tuple[int, ...]) -> Array:
 
 def as_labels(name: str, value: Any, n_rows: int) -> tuple[Array, Array]:
     """The distinct labels of any kind, sorted, and each row's position among them."""
-    labels = to_numpy(value)
+    # NumPy would turn a NaN among text into the label "nan".
+    labels = np.asarray(value, object) if isinstance(value, list | tuple) else to_numpy(value)
     if labels.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"{name} must have one label for each of the {n_rows} rows of X, but has shape {labels.shape}."
         )
     labels = labels.reshape(n_rows)
+    for row in np.flatnonzero(np.ma.getmask(value)):
+        raise ValueError(f"{name} must have a label for every row, but is masked at row {row}.")
     try:
-        for row in np.flatnonzero(labels != labels):
+        for row in np.flatnonzero((labels != labels) | (labels.dtype == object and labels == np.array(None))):
             raise ValueError(f"{name} must have a label for every row, but is {labels[row]} at row {row}.")
         distinct, codes = np.unique(labels, return_inverse=True)
     except TypeError as error:

@@ -145,6 +145,13 @@ def _program(
     if xp is np and metric in HIGHER_IS_BETTER and not weight.any():
         raise ValueError(f"No fold holds out a pair of rows that {metric!r} can compare. Use fewer folds.")
     fold_scores, mean, se = summarise(weight, xp.concatenate(losses))
+    # A score that overflows merely rules its model out, as long as others are left.
+    scored = xp.isfinite(mean).any() & ~xp.isnan(mean).any()
+    if xp is np and converged and not scored and isinstance(fitter, RowFitter):
+        raise ValueError(
+            f"The held-out {metric_name(metric)} of fold {np.isfinite(fold_scores).all(axis=1).argmin()} overflows: "
+            "one of its rows lies far outside the training rows. Correct that row, or transform its column."
+        )
     predictions = (xp.transpose(sums) / xp.where(counts > 0, counts, np.nan)).T if keep else None
     simplicity = -xp.arange(fitter.size)[None] if fitter.lambdas is None else fitter.lambdas
     curves = (-mean if metric in HIGHER_IS_BETTER else mean).reshape(-1, fitter.size), se.reshape(-1, fitter.size)
@@ -157,7 +164,7 @@ def _program(
         mean=mean.reshape(shape),
         se=se.reshape(shape),
         fold_scores=fold_scores.reshape(-1, *shape),
-        converged=converged & path.converged.all() & xp.isfinite(mean).all(),
+        converged=converged & path.converged.all() & scored,
         index_ratio=ratio,
         index_min=index_min,
         index_1se=index_1se,

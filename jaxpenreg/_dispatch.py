@@ -121,6 +121,7 @@ def on_device(
 ) -> Tree:
     """Run `program` as one compiled function in `dtype`, on the `mesh` that has the lanes or the rows of X."""
     X, y, weights, offset = job.data
+    y = job.task.family.narrowed(y, dtype) if isinstance(y, np.ndarray) else y
     cast = functools.partial(jnp.asarray, dtype=dtype)
     X = Entries.of(X).mapped(lambda entry, *_: cast(entry)) if is_sparse(X) else cast(X)
     y, weights, offset, model, plan = jax.tree.map(cast, (y, weights, offset, job.model, job.plan))

@@ -1,5 +1,6 @@
 """Data frames: their numbers and their names. narwhals is imported only when a frame arrives."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,26 @@ def read_frame(X: Any, wanted: Names = None) -> tuple[Any, Names]:
     return values, names
 
 
+def by_name(option: str, value: Any, names: Names, default: float) -> Any:
+    """A mapping or labelled Series as one value for each named column. Anything else goes by position, and passes."""
+    if names is None or not hasattr(value, "keys"):
+        return value
+    given = {str(key): item for key, item in value.items()}
+    unknown = [key for key in given if key not in names]
+    if unknown and not isinstance(value, Mapping) and list(given) == list(map(str, range(len(names)))):
+        return value
+    if unknown:
+        raise ValueError(f"{option} names columns that X does not have: {listed(unknown)}.")
+    return [given.get(name, default) for name in names]
+
+
 def _numbers(name: str, column: Any) -> Any:
     """One column as floats, with NaN for what is missing. Categories and dates have no scale, so they are refused."""
     import narwhals
 
     present, numbers = ~column.is_null().to_numpy(), np.full(len(column), np.nan)
     values = column.drop_nulls().to_numpy()
-    plain = column.dtype.is_numeric() or column.dtype in (narwhals.Boolean, narwhals.Object)
+    plain = column.dtype.is_numeric() or column.dtype in (narwhals.Boolean, narwhals.Object, narwhals.Unknown)
     if len(values) and (not plain or (values.dtype == object and any(isinstance(item, str) for item in values))):
         raise ValueError(
             f"X must hold numbers, but column {name!r} has type {column.dtype}, with values such as "

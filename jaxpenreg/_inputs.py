@@ -25,7 +25,7 @@ from jaxpenreg._design.scaling import Model
 from jaxpenreg._design.tiles import Data
 from jaxpenreg._families import Family, find_family
 from jaxpenreg._families.cox import Cox
-from jaxpenreg._frames import read_frame
+from jaxpenreg._frames import Names, by_name, read_frame
 from jaxpenreg._memory import MEMORY, require_memory
 from jaxpenreg._threads import CORES
 
@@ -137,7 +137,7 @@ def read_job(X: Any, y: Any, plan: Grid | Steps, options: Mapping[str, Any], che
         _read_weights(options["weights"], n_rows, checks),
         _read_offset(options["offset"], n_rows, task.outputs, checks),
     )
-    model = _read_model(n_columns, options, checks)
+    model = _read_model(n_columns, names, options, checks)
     if task.grouped and not task.outputs:
         raise ValueError("grouped applies only to the multinomial family, or to a Gaussian y with several columns.")
     if task.grouped and model.bounded:
@@ -193,11 +193,11 @@ def _read_offset(offset: Any, n_rows: int, outputs: tuple[int, ...], checks: Che
     return offset
 
 
-def _read_model(n_columns: int, options: Mapping[str, Any], checks: Checks) -> Model:
+def _read_model(n_columns: int, names: Names, options: Mapping[str, Any], checks: Checks) -> Model:
     def per_column(name: str, value: Any, default: float, sign: int) -> Array:
         if value is None:
             return np.full(n_columns, default)
-        array = as_floats(name, value)
+        array = as_floats(name, by_name(name, value, names, default))
         if array.shape not in ((), (n_columns,)):
             raise ValueError(
                 f"{name} must be one number, or one for each of the {n_columns} columns of X, "

@@ -53,6 +53,7 @@ def score(metric: Metric, family: Family, eta: Array, y: Array, train: Array, te
     if metric in HIGHER_IS_BETTER:
         ordered, pairs = (_auc if metric == "auc" else _concordance)(y, test)
         counts = np.array([ordered(row) for row in eta[:, 0]]) if xp is np else jax.lax.map(ordered, eta[:, 0])
+        counts += 0 * eta[:, 0, 0]  # Sorting would hide that invalid input made the predictor NaN.
         return weight * (pairs > 0), weight * counts / nonzero(pairs)
     if metric == "misclassification":
         chosen = eta.argmax(axis=1) if family.outputs(y) else (eta[:, 0] > 0).astype(np.int32)

@@ -149,6 +149,10 @@ def test_a_family_of_ones_own_follows_its_parameters():
     peer = HuberRegressor(alpha=0, tol=1e-12, max_iter=10_000).fit(X, y - 1000)
     family = Huber(peer.epsilon * peer.scale_)
     assert_allclose(jpr.fit(X, y, 0, family=family).predict(X), peer.predict(X) + 1000, atol=2e-3)
+    # Nearly the absolute error, whose curvature says nothing about the gain that is left.
+    family.delta = 1e-5
+    path, exact = (jpr.fit_path(X, y, family=family, tol=tol) for tol in (None, 0))
+    assert_allclose(path.deviance_ratio, exact.deviance_ratio, atol=1e-7)
     family.delta = 1e6
     assert_allclose(jpr.fit_path(X, y, family=family, tol=0).coef, jpr.fit_path(X, y, tol=0).coef, atol=1e-8)
 

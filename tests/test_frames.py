@@ -45,3 +45,11 @@ def test_predict_finds_columns_by_name(make):
 def test_a_bad_column_is_named(make, values, message):
     with pytest.raises(ValueError, match=message):
         jpr.fit_path(make(COLUMNS | {"dose": values}), Y)
+
+
+def test_options_by_column_follow_their_names(make):
+    expected = jpr.fit(PLAIN, Y, 0.01, penalty_factor=[1, np.inf, 1, 1]).coef
+    for factors in ({"dose": np.inf}, pd.Series([np.inf, 1], ["dose", "age"]), pd.Series([1, np.inf, 1, 1])):
+        assert_allclose(jpr.fit(make(COLUMNS), Y, 0.01, penalty_factor=factors).coef, expected)
+    with pytest.raises(ValueError, match="lower names columns that X does not have: 'Dose'"):
+        jpr.fit(make(COLUMNS), Y, 0.01, lower={"Dose": 0})

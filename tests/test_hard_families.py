@@ -1,5 +1,6 @@
 """Data on which Newton's method is known to fail, and input that the families refuse."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,13 +10,18 @@ import jaxpenreg as jpr
 from jaxpenreg.reference import Glm
 from tests.problems import excess, family_problem, regression, worst_step
 
-X, _ = regression()
+X, Y = regression()
 RNG = np.random.default_rng(0)
 HEAVY = RNG.standard_cauchy(X.shape)
 OFFSET = 200 + 5 * RNG.normal(size=60)
 HARD = {
     "separable": (X, X[:, 0] > 0, {"family": "binomial", "lambda_min_ratio": 1e-8}),
-    "separable classes": (X, np.eye(3)[X[:, 0].argsort().argsort() // 20], {"family": "multinomial"}),
+    "separable classes": (X, np.eye(3)[X[:, :3].argmax(axis=1)], {"family": "multinomial", "lambda_min_ratio": 1e-8}),
+    "collinear groups": (
+        X[:, :1] + 1e-3 * X,
+        np.column_stack([Y, X[:, 5]]),
+        {"grouped": True, "lambda_min_ratio": 1e-7},
+    ),
     "heavy tails": (HEAVY, HEAVY[:, 0] + RNG.normal(size=60) > 0, {"family": "binomial", "lambda_min_ratio": 1e-5}),
     "large counts": (X, RNG.poisson(1e7 * np.exp(X[:, 0] / X[:, 0].std())), {"family": "poisson"}),
     "large offsets": (X, RNG.poisson(np.exp(OFFSET - 200)), {"family": "poisson", "offset": OFFSET}),
@@ -100,6 +106,21 @@ def test_the_c_index_counts_pairs_within_strata():
     assert_array_equal(cv.path.intercept, 0)
 
 
+def test_times_too_close_for_float32_stay_distinct():
+    y = family_problem("cox")[1] + [1.7e9, 0]
+    traced = jax.jit(lambda lam: jpr.fit(X, y, lam, family="cox").coef)(0.01)
+    assert_allclose(traced, jpr.fit(X, y, 0.01, family="cox").coef, atol=5e-3)
+
+
+def test_a_held_out_score_that_overflows_rules_out_its_model_or_is_named():
+    wild, options = X.copy(), {"family": "poisson", "folds": np.arange(60) % 3}
+    wild[1, 0] = 1e9
+    cv = jpr.cross_validate(wild, family_problem("poisson")[1], lambdas=[100, 0.01], **options)
+    assert (cv.converged, cv.index_min, cv.mean[1]) == (True, 0, np.inf)
+    with pytest.raises(ValueError, match="deviance of fold 1 overflows"):
+        jpr.cross_validate(wild, family_problem("poisson")[1], lambdas=[0.01], **options)
+
+
 ONES, CYCLE = np.ones(60), np.arange(60) % 3
 
 
@@ -108,7 +129,9 @@ ONES, CYCLE = np.ones(60), np.arange(60) % 3
     [
         (CYCLE, {"family": "binomial"}, "two labels.*0, 1, 2.*multinomial"),
         (ONES, {"family": "binomial"}, "class 0 has no row"),
-        (["a"] * 59 + [None], {"family": "binomial"}, "y must hold labels of one kind"),
+        (["a"] * 59 + [None], {"family": "binomial"}, "y must have a label for every row.*row 59"),
+        (["a", "b", np.nan] * 20, {"family": "multinomial"}, "y must have a label for every row.*row 2"),
+        (np.ma.masked_equal(CYCLE, 2), {"family": "binomial"}, "masked at row 2"),
         (np.where(CYCLE, 1, np.nan), {"family": "binomial"}, "y must have a label for every row.*row 0"),
         (CYCLE - 1, {"family": "poisson"}, "y must be at least 0.*-1.0 at row 0"),
         (CYCLE, {"family": "gamma"}, "y must be positive.*row 0"),

@@ -44,6 +44,10 @@ class Family:
     def check(self, y: Array, checks: Checks) -> None:
         """Refuse finite values outside the family's range."""
 
+    def narrowed(self, y: Array, dtype: Any) -> Array:
+        """A concrete y in a form that survives rounding to `dtype`."""
+        return y
+
     def outputs(self, y: Array) -> tuple[int, ...]:
         """The last axis of the coefficients: () or (K,)."""
         return tuple(y.shape[1:])

@@ -46,6 +46,10 @@ class Cox(Family):
         checks.require("The number of events in y", event.sum(), event.sum() > 0, "positive")
         return y, None
 
+    def narrowed(self, y: Array, dtype: Any) -> Array:
+        # Only the order of the times matters, and float32 would make ties of them.
+        return y if dtype == y.dtype else np.column_stack([np.unique(y[:, 0], return_inverse=True)[1], y[:, 1:]])
+
     def outputs(self, y: Array) -> tuple[int, ...]:
         return ()
 

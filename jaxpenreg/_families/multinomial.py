@@ -18,7 +18,7 @@ class Multinomial(Family):
 
     def read(self, y: Any, n_rows: int, checks: Checks) -> tuple[Array, Classes]:
         if is_traced(y) or np.shape(y)[1:] > (1,):
-            y = as_floats("y", y)
+            names, y = getattr(y, "columns", None), as_floats("y", y)
             if y.ndim != 2 or len(y) != n_rows or y.shape[1] < 2:
                 raise ValueError(
                     f"A traced or 2-D y must be one-hot, with {n_rows} rows and a column for each class, "
@@ -27,7 +27,7 @@ class Multinomial(Family):
             checks.require("y", y, (y >= 0) & (y <= 1), "between 0 and 1", ("row", "column"))
             sums = y.sum(axis=1)
             checks.require("The sum of each row of y", sums, abs(sums - 1) < 1e-5, "1", ("row",))
-            return y / sums[:, None], tuple(range(y.shape[1]))
+            return y / sums[:, None], tuple(range(y.shape[1]) if names is None else np.array(list(names)).tolist())
         labels, codes = as_labels("y", y, n_rows)
         if not 2 <= len(labels) <= MAX_CLASSES or (labels.dtype.kind == "f" and (labels != labels.round()).any()):
             raise ValueError(
@@ -44,6 +44,11 @@ class Multinomial(Family):
         eta = eta - eta.max(axis=-2, keepdims=True)
         return y * (log_or_zero(y) - eta + xp.log(xp.exp(eta).sum(axis=-2, keepdims=True)))
 
+    def slope(self, eta: Array, y: Array) -> Array:
+        likeliest = _likeliest(eta)
+        others = (self.mean(eta) - y) * ~likeliest
+        return others - likeliest * others.sum(axis=-2, keepdims=True)
+
     def mean(self, eta: Array) -> Array:
         odds = namespace(eta).exp(eta - eta.max(axis=-2, keepdims=True))
         return odds / odds.sum(axis=-2, keepdims=True)
@@ -56,5 +61,15 @@ class Multinomial(Family):
         return sample.weights * mean * (1 - mean)
 
     def hessian(self, eta: Array, sample: Any) -> Callable[[Array], Array]:
-        mean = self.mean(eta)
-        return lambda move: sample.weights * mean * (move - (mean * move).sum(axis=0))
+        mean, likeliest = self.mean(eta), _likeliest(eta)
+
+        def product(move: Array) -> Array:
+            move = move - (likeliest * move).sum(axis=0)
+            return sample.weights * mean * (move - (mean * move).sum(axis=0))
+
+        return product
+
+
+def _likeliest(eta: Array) -> Array:
+    """Marks each row's most likely class. Its probability is too near 1 to keep its digits, so it is worked round."""
+    return namespace(eta).arange(eta.shape[-2])[:, None] == eta.argmax(axis=-2, keepdims=True)

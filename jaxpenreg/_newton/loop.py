@@ -122,7 +122,8 @@ class _Newton:
     def step(self, era: _Era, origin: _Walk, model: Model, unit: ElasticNet, null: Array) -> _Era:
         """Minimise the model once. Then either finish this lambda, or move there."""
         walk, tol, twice = era.walk, self.numbers.tol, 2 * null * model.scale
-        exact = (walk.lam == 0) | (walk.lam == np.inf) | (tol <= EXACT_TOL)
+        # The curvature of a user's loss may hold over no distance at all, so only rounding may be left to gain.
+        exact = (walk.lam == 0) | (walk.lam == np.inf) | (tol <= EXACT_TOL) | (self.family.reach == 0)
         # The null model's objective is 1/2.
         goal = jnp.where(exact, 0, _MARGIN * tol / 2)
         start = Point(walk.start.coef * model.scale, walk.start.pull / twice)

@@ -12,7 +12,7 @@ from jaxpenreg._newton.grouping import separable, sizes
 from jaxpenreg._newton.lane import Lane, Setting
 from jaxpenreg._penalties import ElasticNet, is_free
 from jaxpenreg._solver.certificate import damping, least_curvature, rounding_level
-from jaxpenreg._solver.descent import descend, initial_state
+from jaxpenreg._solver.descent import State, descend, initial_state
 from jaxpenreg._solver.problem import Point, Quadratic
 from jaxpenreg._solver.products import descend_by_products
 from jaxpenreg._solver.rows import choose, combine, get
@@ -66,10 +66,7 @@ class Model:
 
     def memory(self, hardness: Array, ridge: Array) -> Any:
         """The solver's state for this model, from what it learnt about the last one."""
-        if not self.sweeps:
-            return hardness
-        state = initial_state(Quadratic(self._gram, self.scale.ravel()))
-        return state._replace(factor=state.factor._replace(ridge=ridge.ravel()), factored=hardness == 0)
+        return _first_state(self._gram, ridge.ravel(), hardness == 0) if self.sweeps else hardness
 
     def hardness(self, memory: Any) -> Array:
         """An estimate of the least eigenvalue, which is 0 once sweeps have needed their factor."""
@@ -87,10 +84,10 @@ class Model:
         hidden = violation @ violation / 2 / (1 + penalty.l2.max()) if grouped else 0
 
         if self.sweeps:
-            state = memory._replace(point=first, assessment=memory.assessment._replace(floor=floor))
-            memory, passes = descend(self._gram, self._curvature, local, state, tol, max_passes)
+            memory, passes = descend(self._gram, self._curvature, local, _resumed(memory, first), tol, max_passes)
             last, error = memory.point, memory.assessment.error
         else:
+            patience = 30 + first.coef.size // 2 if self._setting.gram else max_passes
             last, error, memory, passes = descend_by_products(
                 lambda flat: reflect(self.times(reflect(flat.reshape(shape)))).ravel(),
                 memory,
@@ -98,8 +95,15 @@ class Model:
                 first,
                 tol * (hidden <= tol),
                 0 if self._setting.family.reach == np.inf and not grouped else _FORCING,
-                max_passes,
+                jnp.minimum(max_passes, patience),
                 self._setting.branch,
+            )
+        if grouped and self._setting.gram:
+            # Products have by now cost as much as a factor, which collinear columns need.
+            last, error, passes = lax.cond(
+                passes < patience,
+                lambda: (last, error, passes),
+                lambda: self._finish_reflected(reflect, local, last, tol, passes, max_passes),
             )
 
         move, error = last.coef - first.coef, jnp.maximum(error, hidden)
@@ -110,6 +114,26 @@ class Model:
         kept = (coef[:1] != 0) | (penalty.l1[:1] == 0) if grouped else np.True_
         point = Point(reflect(coef), reflect(pull))
         return Minimum(point, kept, decrease, error, violation.reshape(shape), passes, memory)
+
+    def _finish_reflected(
+        self, reflect: Any, penalty: ElasticNet, start: Point, tol: Array, passes: Array, max_passes: Array
+    ) -> tuple[Point, Array, Array]:
+        gram, zero = self._gram, jnp.zeros((), self._gram.dtype)
+        for _ in range(2):
+            gram = jax.vmap(lambda row: reflect(row.reshape(self.scale.shape)).ravel())(gram).T
+        state = _resumed(_first_state(gram, penalty.l2, np.True_), start)
+        state, more = descend(gram, zero, penalty, state, tol, max_passes - passes)
+        return state.point, state.assessment.error, passes + more
+
+
+def _first_state(gram: Array, ridge: Array, factored: Array) -> State:
+    state = initial_state(Quadratic(gram, ridge))
+    return state._replace(factor=state.factor._replace(ridge=ridge), factored=factored)
+
+
+def _resumed(state: State, point: Point) -> State:
+    floor = rounding_level(abs(point.coef).sum())
+    return state._replace(point=point, assessment=state.assessment._replace(floor=floor))
 
 
 def _gram(bend: Any, columns: Array, n_outputs: int) -> Array:
