@@ -226,6 +226,8 @@ def _run_lanes(lanes: Any, kernel: Callable[[Any, Any], Output], setting: Hashab
 
 
 _compiling = threading.Lock()
+# The latest used come last. Each takes up to 500 of the 65,530 memory maps that Linux allows a process.
+_MOST_EXECUTABLES = 64
 _executables: dict[Any, Callable[..., Any]] = {}
 
 
@@ -237,16 +239,20 @@ def _call_compiled(function: Callable[..., Output], pieces: list[tuple[Any, ...]
     leaves, structure = jax.tree.flatten(pieces[0])
     key = (function, static, structure, *(leaf.shape for leaf in leaves))
     with _compiling:
-        if key not in _executables:
+        executable = _executables.pop(key, None)
+        if executable is None:
             with jax.enable_x64(True):
                 lowered = jax.jit(lambda *piece: function(*piece, *static)).lower(*pieces[0])
                 # The higher levels take longer to compile and run no faster.
-                _executables[key] = lowered.compile({"xla_backend_optimization_level": 1})
+                executable = lowered.compile({"xla_backend_optimization_level": 1})
+        _executables[key] = executable
+        if len(_executables) > _MOST_EXECUTABLES:
+            del _executables[next(iter(_executables))]
     outputs: list[Any] = [None] * len(pieces)
 
     def call(index: int) -> None:
         with jax.enable_x64(True):
-            outputs[index] = jax.tree.map(np.asarray, _executables[key](*pieces[index]))
+            outputs[index] = jax.tree.map(np.asarray, executable(*pieces[index]))
 
     run_tasks(call, len(pieces))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *outputs) if len(pieces) > 1 else outputs[0]

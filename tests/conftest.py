@@ -16,6 +16,13 @@ def pytest_runtest_call():
         pytest.skip(str(error))
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_programs():
+    """The suite compiles more programs than one process can keep mapped."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):
