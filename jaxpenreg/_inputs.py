@@ -143,7 +143,8 @@ def read_job(X: Any, y: Any, plan: Grid | Steps, options: Mapping[str, Any], che
     if task.grouped and model.bounded:
         raise ValueError("lower and upper cannot be used with grouped=True.")
     if classes and not is_traced((y, data.weights)):
-        totals = (np.ones(n_rows) if data.weights is None else data.weights) @ family.class_shares(y)
+        shares: Array = family.class_shares(y)
+        totals = (np.ones(n_rows) if data.weights is None else data.weights) @ shares
         for missing in np.flatnonzero(totals == 0):
             raise ValueError(f"y needs every class, but class {classes[missing]!r} has no row of positive weight.")
     return Job(data, model, plan, _read_effort(options, checks), checks.valid, task)

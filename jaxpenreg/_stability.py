@@ -103,7 +103,7 @@ def stability_selection(
         )
 
     seeds = np.random.SeedSequence(as_count("seed", seed, 0)).generate_state(n_subsamples // 2)
-    halves = [half for each in seeds for half in make_splits(2, groups, each, job.data, job.task)]
+    halves = [half for each in seeds.tolist() for half in make_splits(2, groups, each, job.data, job.task)]
     whole = fit_path(X, y, l1_ratio=l1_ratio, **options)
     lambdas, weight = np.asarray(whole.lambdas), np.asarray(whole.scale) * penalized
     falling = np.argsort(-lambdas, kind="stable")

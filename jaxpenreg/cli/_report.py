@@ -33,7 +33,7 @@ def _plain(value: Any) -> Any:
         names = [*(field.name for field in dataclasses.fields(value)), *_PROPERTIES]
         return {name: _plain(getattr(value, name)) for name in names if name != "model" and hasattr(value, name)}
     if isinstance(value, np.ndarray | np.generic):
-        return np.ma.masked_array(value, ~np.isfinite(value)).tolist()
+        return np.ma.masked_array(value, ~np.isfinite(np.asarray(value, float))).tolist()
     return value
 
 

@@ -147,7 +147,8 @@ class Stream(Table):
         for column, row in np.argwhere(bad & usable) if bad.any() else ():
             rule = "finite" if np.isinf(values[column, row]) else "at least 0"
             raise ValueError(
-                f"{self.place(start + row)}: column {names[column]!r} has {values[column, row]}, and must be {rule}."
+                f"{self.place(int(start + row))}: column {names[column]!r} has {values[column, row]}, "
+                f"and must be {rule}."
             )
         values = values if usable.all() else values[:, usable]
         self._sums, self.n_used = self._sums + values[:width].sum(axis=1), self.n_used + values.shape[1]

@@ -88,7 +88,7 @@ class Lars(_OnePath):
     def _follow(self, X: Array, y: Array, design: dict[str, Any]) -> Segments:
         most = as_count("n_nonzero_coefs", self.n_nonzero_coefs)
         path = follow(X, y, lasso=False, max_steps=most, **design)
-        return path.first(np.flatnonzero(np.count_nonzero(path.coef, axis=1) <= most)[-1] + 1)
+        return path.first(int(np.flatnonzero(np.count_nonzero(path.coef, axis=1) <= most)[-1]) + 1)
 
 
 @parameters
