@@ -90,6 +90,10 @@ class Task:
     classes: tuple[Any, ...] | None
     feature_names: tuple[str, ...] | None
 
+    @property
+    def n_outputs(self) -> int:
+        return max((1, *self.outputs))
+
 
 class Job(NamedTuple):
     """Everything that a fit depends on. `valid` is false if a traced value broke a rule."""
@@ -127,7 +131,7 @@ def read_job(X: Any, y: Any, plan: Grid | Steps, options: Mapping[str, Any], che
         y = namespace(y).column_stack([y, as_labels("strata", options["strata"], n_rows)[1].astype(y.dtype)])
     if isinstance(plan, Grid):
         require_memory(
-            (2 * plan.size + 100) * n_columns * max((1, *task.outputs)),
+            (2 * plan.size + 100) * n_columns * task.n_outputs,
             f"{plan.size} models of {n_columns:,} columns",
             "Use fewer lambdas, or drop columns first.",
         )

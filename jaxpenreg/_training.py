@@ -45,7 +45,7 @@ class Trainer:
         self._backend, self._job, self._grid, self._family = backend, job, job.plan, job.task.family
         X, y, weights, offset = job.data
         self._xp = xp = namespace(y)
-        self.storage, n_rows, n_outputs = store(X), X.shape[0], max((1, *job.task.outputs))
+        self.storage, n_rows, n_outputs = store(X), X.shape[0], job.task.n_outputs
         self.weights = xp.ones(n_rows, y.dtype) if weights is None else weights
         offset = xp.zeros(n_rows, y.dtype) if offset is None else offset
         self.offset = xp.broadcast_to(offset.T, (n_outputs, n_rows))

@@ -230,6 +230,6 @@ def _descend(backend: Backend, job: Job, layouts: Iterable[Layout], plan: _Plan)
         return (optax.apply_updates(changes, updates), state, warm), record
 
     changes = {name: origin[name] for name in plan.over}
-    shape = (len(codes),) if moments is not None else (max((1, *job.task.outputs)), len(codes) + 1)
+    shape = (len(codes),) if moments is not None else (job.task.n_outputs, len(codes) + 1)
     cold = WarmStart(jnp.zeros((len(layout.train) - 1, *shape)), jnp.full((), np.inf, float))
     return lax.scan(step, (changes, optimizer.init(changes), cold), length=plan.n_steps + 1)[1], None

@@ -81,7 +81,7 @@ class Walker:
     def __init__(self, backend: Backend, job: Job, storage: Storage, n_rows: int, limits: Limits) -> None:
         self._backend, self._job, self._storage, self._n_rows, self._limits = backend, job, storage, n_rows, limits
         self._xp, self._n_columns = namespace(job.data.y), job.data.X.shape[1]
-        self._n_outputs = max((1, *job.task.outputs))
+        self._n_outputs = job.task.n_outputs
         self._whole = backend.capacity(self._n_columns + 1)
         # Responses that are not grouped are separate problems on one Gram.
         self._separate = job.task.family.reach == np.inf and not job.task.grouped
