@@ -44,13 +44,13 @@ class Row(NamedTuple):
     allowance: float | None
 
 
-def medians(*calls: Callable[[], object], repeats: int) -> list[float]:
+def medians(*calls: Callable[[], object], repeats: int, clock: Callable[[], float] = time.perf_counter) -> list[float]:
     """Each call's median time. They take turns, so that a busy machine slows them alike."""
 
     def seconds(call: Callable[[], object]) -> float:
-        start = time.perf_counter()
+        start = clock()
         call()
-        return time.perf_counter() - start
+        return clock() - start
 
     rounds = [[seconds(call) for call in calls] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
