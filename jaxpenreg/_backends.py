@@ -6,6 +6,7 @@ and transforms, with everything in one traced program.
 """
 
 import contextlib
+import functools
 import operator
 import threading
 from collections.abc import Callable, Hashable
@@ -15,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import sequential_vmap
 
 from jaxpenreg._arrays import Array, aligned_zeros, bucket
 from jaxpenreg._memory import MEMORY
@@ -89,17 +91,19 @@ class Device:
         count, n_columns = problems.linear.shape
         counts = jnp.full(count, lambdas.shape[1], jnp.uint32)
         width = self._batch_width(n_columns * (_MATRICES * n_columns + _VECTORS * lambdas.shape[1]))
-        walk = solve_lane_wide if self.room else solve_lane
-        return solve_lanes(problems, penalties, lambdas, counts, limits, width, warm, walk)
+        solve = functools.partial(solve_lanes, width=width, walk=solve_lane_wide if self.room else solve_lane)
+        arguments, warm = lax.stop_gradient(((problems, penalties, lambdas, counts, limits), warm))
+        return self._in_turn(lambda arguments, warm: solve(*arguments, warm=warm))(arguments, warm)
 
     def map_lanes(self, kernel: Callable[[Any, Any], Output], lanes: Any, setting: Hashable, n_columns: int) -> Output:
-        return _run_lanes(lanes, kernel, setting, self._batch_width(_MATRICES * n_columns**2))
+        width = self._batch_width(_MATRICES * n_columns**2)
+        return self._in_turn(lambda lanes: _run_lanes(lanes, kernel, setting, width))(lanes)
 
     def each(self, function: Callable[[Array], Any], lanes: range, size: int) -> Any:
         return in_batches(function, self._batch_width(size), jnp.array(lanes))
 
     def call(self, kernel: Callable[[Any, Any], Output], lane: Any, setting: Hashable) -> Output:
-        return kernel(lane, setting)
+        return self._in_turn(lambda lane: kernel(lane, setting))(lax.stop_gradient(lane))
 
     def advance(self, lanes: float) -> None:
         pass
@@ -113,6 +117,10 @@ class Device:
     def _batch_width(self, size: int) -> int:
         """For lanes of `size` numbers. A CPU is fastest with one lane in its cache."""
         return self._width or max(self.room // size, 1)
+
+    def _in_turn(self, kernel: Callable[..., Output]) -> Callable[..., Output]:
+        """On a CPU, a caller's `vmap` becomes a loop around `kernel`. Batched, each step would copy all its state."""
+        return kernel if self.room or self._width else sequential_vmap(kernel)
 
 
 class Host(contextlib.ExitStack):
