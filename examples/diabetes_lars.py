@@ -3,12 +3,17 @@
 Usage: python examples/diabetes_lars.py [FIGURE.png]
 """
 
-import sys
+import argparse
+from pathlib import Path
 
 import numpy as np
 from sklearn.datasets import load_diabetes
 
 import jaxpenreg as jpr
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("figure", type=Path, nargs="?", help="where to save the plots")
+arguments = parser.parse_args()
 
 names = ["AGE", "SEX", "BMI", "BP", "S1", "S2", "S3", "S4", "S5", "S6"]
 X, y = load_diabetes(return_X_y=True, scaled=False)
@@ -25,7 +30,7 @@ net = jpr.zou_hastie_path(X, y, lambda1=np.logspace(3, 0, 31), lambda2=1)
 print(f"Zou-Hastie at lambda1 = {net.lambdas[10]:g}: {', '.join(f'{value:.4f}' for value in net.coef[10])}")
 print(f"Zou-Hastie at lambda1 = {net.lambdas[-1]:g}: L1 norm {net.l1_norm[-1]:.3f}")
 
-for file in sys.argv[1:]:
+if arguments.figure:
     import matplotlib.pyplot as plt
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
@@ -33,4 +38,4 @@ for file in sys.argv[1:]:
     jpr.plot.coefficients(net, names=names, against="l1_norm", ax=right).set_title(
         "Zou-Hastie elastic net, lambda2 = 1"
     )
-    figure.savefig(file)
+    figure.savefig(arguments.figure)
