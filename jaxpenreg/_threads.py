@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.util
 import os
 import threading
 from collections import deque
@@ -41,9 +40,7 @@ def run_tasks(task: Callable[[int], None], count: int, most_threads: int = CORES
 
 @functools.cache
 def _blas() -> Any:
-    """threadpoolctl's view of the loaded BLAS libraries, or None: it is an optional dependency."""
-    if importlib.util.find_spec("threadpoolctl") is None:
-        return None
+    """threadpoolctl's view of the loaded BLAS libraries."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -56,7 +53,7 @@ def serial_blas() -> Iterator[None]:
     The limit is process-wide, so one caller at a time sets and restores it.
     """
     with contextlib.ExitStack() as stack:
-        if _blas() is not None and _limiting.acquire(blocking=False):
+        if _limiting.acquire(blocking=False):
             stack.callback(_limiting.release)
             stack.enter_context(_blas().limit(limits=1))
         yield
