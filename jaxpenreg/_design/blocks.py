@@ -124,8 +124,15 @@ class Entries:
         return jnp.zeros(self.shape[1], data.dtype).at[columns].max(abs(data).max(axis=0))
 
     def scaled(self, centre: Array, factor: Array, used: Array) -> "Entries":
-        entries = self.mapped(lambda entry, row, column: jnp.where(used[row], entry * factor[column], 0))
-        return replace(entries, shift=centre * factor)
+        # Only a column with no zeros can have a mean far beyond its spread. A shift would cancel its digits.
+        counted = used[None].astype(centre.dtype)
+        full = self.mapped(lambda entry, *_: (entry != 0).astype(entry.dtype)).pull(counted)[0] == counted.sum()
+        origin = centre * full
+
+        def scale(entry: Array, row: Array, column: Array) -> Array:
+            return jnp.where(used[row] & (entry != 0), (entry - origin[column]) * factor[column], 0)
+
+        return replace(self.mapped(scale), shift=(centre - origin) * factor)
 
     def times(self, coef: Array) -> Array:
         product = self.by_row.times(coef, self.shape[0])
