@@ -1,7 +1,7 @@
 """One training set at a time on the rows of X: from its weights, through the walk, to models in the user's units."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -93,6 +93,7 @@ class Trainer:
         # A row of zero weight may hold any offset.
         offset = xp.where(family.tamed(offset + intercept, weights) == offset + intercept, offset, -intercept)
         null, residual = family.total(offset + intercept, sample), family.residual(offset + intercept, sample)
+        null = null * self._varies(sample, offset)
         coef = xp.hstack([xp.zeros((len(offset), len(units.unit)), y.dtype), intercept])
         centre, factor = xp.append(units.centre[:-1], -1), xp.append(units.unit, 1 * self._has_intercept)
         training = Training(centre, factor, coef, offset, weights, sample, xp.where(null > 0, null, 1), residual)
@@ -114,7 +115,15 @@ class Trainer:
         null = family.total(eta, training.sample)
         if job.model.has_free_columns and for_grid:
             eta = eta_at_infinity(lasso)
-        return null, family.residual(eta, training.sample)
+        varies = self._varies(training.sample, training.offset)
+        return null * varies, family.residual(eta, training.sample) * varies
+
+    def _varies(self, sample: Any, offset: Array) -> Array:
+        """False for a constant response, of which an intercept behind a link leaves only rounding to explain."""
+        if not (self._has_intercept and 0 < self._family.reach < np.inf):
+            return True
+        row, counted = sample.weights.argmax(), sample.weights > 0
+        return (((sample.y != sample.y[:, row, None]) | (offset != offset[:, row, None])) & counted).any()
 
     def largest_lambda(self, prepared: TrainingSet, null: Array, residual: Array) -> Array:
         """Where the first column enters the lasso, from the results of `null_model`."""
