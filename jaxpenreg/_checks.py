@@ -20,6 +20,7 @@ def as_numbers(name: str, value: Any) -> Array:
     elif hasattr(value, "nnz"):
         raise TypeError(f"{name} is sparse, and must be dense here. Convert it with `.toarray()`.")
     else:
+        refuse_lazy(name, value)
         try:
             array = np.asarray(value)
             array = array.astype(float) if array.dtype == object else array
@@ -28,6 +29,12 @@ def as_numbers(name: str, value: Any) -> Array:
     if array.dtype.kind in "cSUTmM" or array.dtype.names:
         raise ValueError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
     return array
+
+
+def refuse_lazy(name: str, value: Any) -> None:
+    """A query has columns and no length. Running it unasked could fill the memory, or give rows in another order."""
+    if hasattr(type(value), "columns") and not hasattr(type(value), "__len__"):
+        raise TypeError(f"{name} is a {type(value).__name__}, which holds no rows yet. Collect it first.")
 
 
 def as_floats(name: str, value: Any) -> Array:
@@ -71,6 +78,7 @@ def as_offset(value: Any, n_rows: int, outputs: tuple[int, ...]) -> Array:
 
 def as_labels(name: str, value: Any, n_rows: int) -> tuple[Array, Array]:
     """The distinct labels of any kind, sorted, and each row's position among them."""
+    refuse_lazy(name, value)
     # NumPy would turn a NaN among text into the label "nan".
     labels = np.asarray(value, object) if isinstance(value, list | tuple) else to_numpy(value)
     if labels.shape not in ((n_rows,), (n_rows, 1)):
@@ -80,13 +88,19 @@ def as_labels(name: str, value: Any, n_rows: int) -> tuple[Array, Array]:
     labels = labels.reshape(n_rows)
     for row in np.flatnonzero(np.ma.getmask(value)):
         raise ValueError(f"{name} must have a label for every row, but is masked at row {row}.")
+    for row in np.flatnonzero(list(map(_is_absent, labels)) if labels.dtype == object else labels != labels):
+        raise ValueError(f"{name} must have a label for every row, but is {labels[row]} at row {row}.")
     try:
-        for row in np.flatnonzero((labels != labels) | (labels.dtype == object and labels == np.array(None))):
-            raise ValueError(f"{name} must have a label for every row, but is {labels[row]} at row {row}.")
         distinct, codes = np.unique(labels, return_inverse=True)
     except TypeError as error:
-        raise ValueError(f"{name} must hold labels of one kind, with none missing: {error}") from error
+        raise ValueError(f"{name} must hold labels of one kind: {error}") from error
     return np.array(distinct.tolist()) if distinct.dtype == object else distinct, codes
+
+
+def _is_absent(label: Any) -> bool:
+    # pandas' NA is neither equal nor unequal to itself: the comparison gives NA.
+    same = label == label
+    return label is None or not (same if isinstance(same, bool | np.bool_) else same is not label)
 
 
 def listed(values: Sequence[Any]) -> str:

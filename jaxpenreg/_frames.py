@@ -1,25 +1,36 @@
 """Data frames: their numbers and their names. narwhals is imported only when a frame arrives."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxpenreg._checks import listed
+from jaxpenreg._checks import listed, refuse_lazy
 
 Names = tuple[str, ...] | None
 
 
+def is_frame(X: Any) -> bool:
+    refuse_lazy("X", X)
+    return hasattr(type(X), "columns")
+
+
 def read_frame(X: Any, wanted: Names = None) -> tuple[Any, Names]:
     """The values and column names of a frame, with just the `wanted` columns in that order. Anything else passes."""
-    if not hasattr(type(X), "columns"):
+    if not is_frame(X):
         return X, None
     import narwhals
 
-    frame = narwhals.from_native(X, eager_only=True)
-    keys = {str(key): key for key in frame.columns}
-    if len(keys) < len(frame.columns):
-        raise ValueError(f"X must have distinct column names, but they are {listed(frame.columns)}.")
+    try:
+        frame = narwhals.from_native(X, pass_through=True)
+    except narwhals.exceptions.DuplicateError as error:
+        raise ValueError(f"X must have distinct column names. {' '.join(str(error).split())}. Rename them.") from None
+    if not isinstance(frame, narwhals.DataFrame):
+        raise TypeError(f"X is a {type(X).__name__}. Convert it to a pandas or polars DataFrame, or an Arrow table.")
+    keys = Counter(map(str, frame.columns))
+    if repeated := [name for name, count in keys.items() if count > 1]:
+        raise ValueError(f"X must have distinct column names, but repeats {listed(repeated)}. Rename them.")
     if wanted is not None and wanted != tuple(keys):
         if missing := [name for name in wanted if name not in keys]:
             raise ValueError(f"X lacks columns that the model was fitted on: {listed(missing)}.")
@@ -39,6 +50,8 @@ def read_frame(X: Any, wanted: Names = None) -> tuple[Any, Names]:
 
 def by_name(option: str, value: Any, names: Names, default: float) -> Any:
     """A mapping or labelled Series as one value for each named column. Anything else goes by position, and passes."""
+    if names is None and isinstance(value, Mapping):
+        raise ValueError(f"{option} names columns, but X has no names. Pass a data frame, or a value for each column.")
     if names is None or not hasattr(value, "keys"):
         return value
     given = {str(key): item for key, item in value.items()}

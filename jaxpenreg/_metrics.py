@@ -1,5 +1,6 @@
 """Scores of held-out rows, from the linear predictor."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxpenreg._arrays import Array, namespace, nonzero
 from jaxpenreg._families import Family
 from jaxpenreg._families.base import weighted
 from jaxpenreg._families.cox import tied_runs
+from jaxpenreg._families.custom import Custom
 
 # A name, or a loss `metric(y, prediction, weights)` of one model on one fold.
 Metric = str | Callable[[Any, Any, Any], Any]
@@ -24,7 +26,21 @@ def read_metric(metric: Any, family: Family) -> Metric:
             f"metric must be one of {', '.join(map(repr, names))} or a callable for the {family.name} family, "
             f"but is {metric!r}."
         )
+    if callable(metric) and not _takes_predictions(metric):
+        raise TypeError(
+            f"metric is called as metric(y, prediction, weights), but {metric_name(metric)} does not take those. "
+            "Wrap it, as in `lambda y, p, w: mean_absolute_error(y, p, sample_weight=w)`. The lowest value wins, "
+            "so negate a score such as R2."
+        )
     return "deviance" if metric is None else metric
+
+
+def _takes_predictions(metric: Callable[..., Any]) -> bool:
+    try:
+        # A scikit-learn scorer has three arguments too, but they are the estimator, X and y.
+        return "estimator" not in inspect.signature(metric).bind(0, 0, 0).arguments
+    except TypeError:
+        return False
 
 
 def metric_name(metric: Metric) -> str:
@@ -49,7 +65,9 @@ def score(metric: Metric, family: Family, eta: Array, y: Array, train: Array, te
     if needs_training_rows(metric, family):
         return weight, 2 * (family.total(eta, family.bind(y, train + test)) - family.total(eta, family.bind(y, train)))
     if metric == "deviance":
-        return weight, 2 * family.total(eta, family.bind(y, test))
+        total = family.total(eta, family.bind(y, test))
+        # A perfect fit's deviance can round below zero.
+        return weight, 2 * (total if isinstance(family, Custom) else xp.where(total < 0, 0, total))
     if metric in HIGHER_IS_BETTER:
         ordered, pairs = (_auc if metric == "auc" else _concordance)(y, test)
         counts = np.array([ordered(row) for row in eta[:, 0]]) if xp is np else jax.lax.map(ordered, eta[:, 0])

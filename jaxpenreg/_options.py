@@ -99,6 +99,7 @@ def shared_keywords(function: Callable[Parameters, Result]) -> Callable[Paramete
 
 
 def _suggestion(name: str, known: set[str]) -> str:
-    if name == "alpha":
+    if name in ("alpha", "alphas"):
         return " The strength (scikit-learn's alpha) is `lam` or `lambdas`; the mix (glmnet's alpha) is `l1_ratio`."
-    return "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, known, n=1))
+    matches = difflib.get_close_matches({"cv": "folds"}.get(name, name), known, n=1)
+    return "".join(f" Did you mean {match!r}?" for match in matches)

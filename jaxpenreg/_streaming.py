@@ -19,7 +19,7 @@ from jaxpenreg._design.tiles import Data, lay_out
 from jaxpenreg._dispatch import check_range
 from jaxpenreg._fitting import moments_of_tiles
 from jaxpenreg._folds import splits_from_ids
-from jaxpenreg._frames import Names, read_frame
+from jaxpenreg._frames import Names, is_frame, read_frame
 from jaxpenreg._memory import require_memory
 from jaxpenreg._options import ModelOptions, PathOptions, shared_keywords
 from jaxpenreg._path import fit, fit_path
@@ -151,7 +151,7 @@ def _parts(batch: Batch) -> Iterator[dict[str, Any]]:
         batch = {"X": batch[0], "y": batch[1]}
     if not {"X", "y"} <= batch.keys() <= set(_KEYS):
         raise ValueError(f"A batch has 'X', 'y' and any of {listed(_KEYS[2:])}, but one has {listed(list(batch))}.")
-    X = batch["X"] if hasattr(type(batch["X"]), "columns") else as_matrix("X", batch["X"], sparse=True)
+    X = batch["X"] if is_frame(batch["X"]) else as_matrix("X", batch["X"], sparse=True)
     n_rows, n_columns = X.shape
     if not n_columns:
         raise ValueError(f"X has no columns: its shape is {X.shape}.")

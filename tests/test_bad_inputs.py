@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from sklearn.metrics import get_scorer, r2_score
 
 import jaxpenreg as jpr
 from tests.problems import regression
@@ -45,6 +46,7 @@ def spoiled(array, index, value):
         ({"offset": spoiled(ONES, 2, np.nan)}, "offset must be finite.*row 2"),
         ({"penalty_factor": [1, -1, 1, 1]}, "penalty_factor must be at least 0.*column 1"),
         ({"penalty_factor": [1, 1]}, "penalty_factor must be one number, or one for each of the 4 columns"),
+        ({"penalty_factor": {"age": 0}}, "penalty_factor names columns, but X has no names"),
         ({"lower": 0.5}, "lower must be at most 0, but is 0.5"),
         ({"upper": [1, 1, np.nan, 1]}, "upper must be at least 0.*column 2"),
         ({"l1_ratio": 1.5}, "l1_ratio must be between 0 and 1"),
@@ -110,3 +112,9 @@ def test_unknown_options(name, message):
 def test_greedy_methods_refuse_sparse_input():
     with pytest.raises(TypeError, match="X is sparse"):
         jpr.lars_path(scipy.sparse.csr_array(X), Y)
+
+
+@pytest.mark.parametrize("metric", [lambda y, prediction: 0.0, r2_score, get_scorer("r2")])
+def test_a_metric_of_another_form_is_told_the_right_one(metric):
+    with pytest.raises(TypeError, match=r"metric\(y, prediction, weights\).*Wrap it"):
+        jpr.cross_validate(X, Y, metric=metric)

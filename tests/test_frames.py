@@ -53,3 +53,23 @@ def test_options_by_column_follow_their_names(make):
         assert_allclose(jpr.fit(make(COLUMNS), Y, 0.01, penalty_factor=factors).coef, expected)
     with pytest.raises(ValueError, match="lower names columns that X does not have: 'Dose'"):
         jpr.fit(make(COLUMNS), Y, 0.01, lower={"Dose": 0})
+
+
+def test_a_repeated_column_name_is_named(make):
+    twins = pd.DataFrame(X, columns=["age", "dose", "dose", "flag"])
+    for frame in (twins, twins.set_axis(["dose", 1, "1", "flag"], axis=1)):
+        with pytest.raises(ValueError, match=r"X must have distinct column names.*'(dose|1)'"):
+            jpr.fit(make(COLUMNS), Y, 0.1).predict(frame)
+
+
+def test_a_lazy_frame_must_be_collected(make):
+    frame, lazy = make(COLUMNS), pl.LazyFrame(COLUMNS)
+    for call in (
+        lambda: jpr.fit(lazy, Y, 0.1),
+        lambda: jpr.fit(frame, lazy.select("age"), 0.1),
+        lambda: jpr.fit(frame, lazy.select("flag"), 0.1, family="binomial"),
+        lambda: jpr.fit(frame, Y, 0.1).predict(lazy),
+        lambda: jpr.summarize([(lazy, Y)]),
+    ):
+        with pytest.raises(TypeError, match=r"is a LazyFrame.*Collect"):
+            call()

@@ -2,7 +2,9 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -46,12 +48,22 @@ def test_hard_data_converges_at_every_lambda(name):
     assert excess(problem, [path[0], alone], [exact[0], exact[-1]]).max() < 1e-7
 
 
-@pytest.mark.parametrize("family", ["poisson", "gamma"])
-def test_a_constant_response_gives_an_intercept_alone(family):
-    cv = jpr.cross_validate(X, np.full(60, 3.0), family=family)
-    assert cv.lambdas[0] == 1
-    assert not cv.path.coef.any()
-    assert_allclose(cv.predict(X), 3)
+@pytest.mark.parametrize(("family", "unit"), [("poisson", 1e6), ("gamma", 3), ("binomial", 1)])
+def test_a_constant_response_gives_an_intercept_alone(family, unit):
+    for value in unit * np.linspace(0.03, 0.9, 30):
+        cv = jpr.cross_validate(X, np.full(60, value), family=family, folds=3, n_lambdas=2)
+        assert cv.lambdas[0] == 1
+        assert not cv.path.coef.any()
+        assert not cv.path.deviance_ratio.any()
+        assert (cv.mean >= 0).all()
+        assert_allclose(cv.predict(X), value)
+
+
+def test_a_constant_response_explains_nothing_in_float32():
+    fit_path = jax.jit(lambda y: jpr.fit_path(X, y, family="gamma", n_lambdas=2))
+    for value in np.logspace(-5, 5, 50):
+        path = fit_path(np.full(60, value))
+        assert (path.lambdas[0], path.converged.all(), path.deviance_ratio.any()) == (1, True, False)
 
 
 @pytest.mark.parametrize("family", ["binomial", "cox"])
@@ -128,6 +140,10 @@ ONES, CYCLE = np.ones(60), np.arange(60) % 3
     ("y", "options", "message"),
     [
         (CYCLE, {"family": "binomial"}, "two labels.*0, 1, 2.*multinomial"),
+        (np.r_[CYCLE[1:] % 2, np.inf], {"family": "binomial"}, "two labels.*inf at row 59"),
+        (np.column_stack([CYCLE, ONES]), {"family": "binomial"}, "successes / trials with weights=trials"),
+        (np.eye(3)[CYCLE] * 4, {"family": "multinomial"}, "divide counts by their row's total"),
+        (pd.Series(CYCLE, dtype="string").mask(CYCLE == 2), {"family": "binomial"}, "is <NA> at row 2"),
         (ONES, {"family": "binomial"}, "class 0 has no row"),
         (["a"] * 59 + [None], {"family": "binomial"}, "y must have a label for every row.*row 59"),
         (["a", "b", np.nan] * 20, {"family": "multinomial"}, "y must have a label for every row.*row 2"),
@@ -153,3 +169,10 @@ ONES, CYCLE = np.ones(60), np.arange(60) % 3
 def test_bad_responses_and_options_are_named(y, options, message):
     with pytest.raises(ValueError, match=message):
         jpr.cross_validate(X, y, **options)
+
+
+def test_a_sparse_column_with_a_large_mean_in_float32():
+    dense = np.column_stack([X[:, 0] + 1e4, X[:, 1:] * (X[:, 1:] > 0)]).astype(np.float32)
+    traced = jax.jit(lambda y: jpr.fit_path(scipy.sparse.csr_array(dense), y, n_lambdas=4).coef)
+    for unit in (1e-6, 1e6):
+        assert_allclose(traced(unit * Y) / unit, jpr.fit_path(dense, Y, n_lambdas=4).coef, atol=5e-3)

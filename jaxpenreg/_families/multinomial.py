@@ -24,7 +24,8 @@ class Multinomial(Family):
                     f"A traced or 2-D y must be one-hot, with {n_rows} rows and a column for each class, "
                     f"but has shape {y.shape}."
                 )
-            checks.require("y", y, (y >= 0) & (y <= 1), "between 0 and 1", ("row", "column"))
+            rule = "between 0 and 1 (divide counts by their row's total, and pass the totals as weights)"
+            checks.require("y", y, (y >= 0) & (y <= 1), rule, ("row", "column"))
             sums = y.sum(axis=1)
             checks.require("The sum of each row of y", sums, abs(sums - 1) < 1e-5, "1", ("row",))
             return y / sums[:, None], tuple(range(y.shape[1]) if names is None else np.array(list(names)).tolist())

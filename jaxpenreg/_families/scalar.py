@@ -27,14 +27,22 @@ class Binomial(Family):
 
     def read(self, y: Any, n_rows: int, checks: Checks) -> tuple[Array, Classes]:
         classes: tuple[Any, ...] = (0, 1)
+        if np.shape(y)[1:] == (2,):
+            # glmnet and R's glm order the two columns in opposite ways, and a wrong guess would flip every sign.
+            raise ValueError(
+                "A binomial y has one column. For counts, pass y=successes / trials with weights=trials, "
+                "where trials is failures + successes."
+            )
         if not is_traced(y):
             labels, codes = as_labels("y", y, n_rows)
             shares = labels.dtype.kind in "biuf" and labels[0] >= 0 and labels[-1] <= 1
             if len(labels) == 2 and not (shares and (labels % 1).any()):
                 y, classes = codes, tuple(labels.tolist())
             elif not shares:
+                row = (codes == np.bincount(codes).argmin()).argmax()
                 raise ValueError(
                     f"y must hold two labels, or proportions from 0 to 1, but its values are {listed(labels)}."
+                    + f" The rarest is {labels[codes[row]]} at row {row}."
                     + " For more classes, use family='multinomial'." * (len(labels) > 2)
                 )
         return super().read(y, n_rows, checks)[0], classes
