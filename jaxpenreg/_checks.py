@@ -103,10 +103,10 @@ def _is_absent(label: Any) -> bool:
     return label is None or not (same if isinstance(same, bool | np.bool_) else same is not label)
 
 
-def listed(values: Sequence[Any]) -> str:
+def listed(values: Sequence[Any], most: int = 6) -> str:
     """The first few of `values`, for a message."""
-    shown = ", ".join(map(repr, np.asarray(values[:6], object).tolist()))
-    return shown if len(values) <= 6 else f"{shown} and {len(values) - 6} more"
+    shown = ", ".join(map(repr, np.asarray(values[:most], object).tolist()))
+    return shown if len(values) <= most else f"{shown} and {len(values) - most} more"
 
 
 def as_scalar(name: str, value: Any, hint: str = "") -> Array:

@@ -1,6 +1,5 @@
 """The manual's snippets run, in order and in an empty folder, and its references are complete."""
 
-import argparse
 import re
 import shlex
 from pathlib import Path
@@ -11,7 +10,7 @@ import pytest
 
 import jaxpenreg as jpr
 from jaxpenreg import cli, estimators
-from jaxpenreg.cli._arguments import parser
+from jaxpenreg.cli._commands import COMMANDS
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -49,7 +48,9 @@ def test_the_reference_lists_every_public_name(module):
     assert not set(module.__all__) - listed
 
 
-def test_the_page_on_the_command_line_lists_every_option():
-    (commands,) = (action for action in parser()._actions if isinstance(action, argparse._SubParsersAction))
-    for command in commands.choices.values():
-        assert not set(re.findall(r"--[\w-]+", command.format_help())) - set(re.findall(r"--[\w-]+", read("cli.md")))
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_page_on_the_command_line_lists_every_option(command, capsys):
+    with pytest.raises(SystemExit):
+        cli.main([command, "--help"])
+    options = set(re.findall(r"--[\w-]+", capsys.readouterr().out))
+    assert {"--help"} < options <= set(re.findall(r"--[\w-]+", read("cli.md")))

@@ -4,10 +4,9 @@ import argparse
 from typing import NoReturn
 
 from jaxpenreg import __version__
+from jaxpenreg._families import FAMILIES
 from jaxpenreg._inputs import STEP_OPTIONS
 from jaxpenreg.cli._terminal import note
-
-_FAMILIES = ("gaussian", "binomial", "multinomial", "poisson", "gamma", "cox")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -68,7 +67,7 @@ def _add_columns(command: argparse.ArgumentParser) -> None:
 
 def _add_model(command: argparse.ArgumentParser, *, several: bool) -> None:
     add = command.add_argument_group("model").add_argument
-    add("--family", choices=_FAMILIES, help="default: gaussian for numbers, binomial or multinomial for text")
+    add("--family", choices=list(FAMILIES), help="default: gaussian for numbers, binomial or multinomial for text")
     add("--grouped", action="store_const", const=True, help="keep or drop a feature for all classes or targets at once")
     add("--ties", choices=("breslow", "efron"), help="for Cox: how to treat events at the same time (breslow)")
     add("--method", choices=("elastic_net", *STEP_OPTIONS), default="elastic_net", help="default: elastic_net")

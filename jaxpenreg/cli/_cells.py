@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxpenreg._arrays import Array
-from jaxpenreg.cli._tables import Table, tidy
+from jaxpenreg.cli._header import tidy
+from jaxpenreg.cli._tables import Table
 
 _MISSING = {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
 # Among labels, these are labels. They are compared in lower case.
@@ -64,7 +65,10 @@ class Cells:
         values = self.table.plain_numbers(name, mark) if mark else None
         if values is None:
             values = self._parsed(name)
-        return np.where(np.isin(values, self._codes), np.nan, values)
+        values = np.where(np.isin(values, self._codes), np.nan, values)
+        if mark and not self._mark and (mark == "," or self.table.separator == ";"):
+            self._refuse_thousands(name, values, mark)
+        return values
 
     def why_not_categories(self, name: str) -> str | None:
         """What a text column holds, if indicators for its levels are unlikely to be what is meant."""
@@ -93,7 +97,7 @@ class Cells:
     @functools.cached_property
     def _file_mark(self) -> str | None:
         """The decimal mark of the numbers that leave no doubt, or None if they have both marks or are silent."""
-        plain = {name: self._plain_mark(name) for name in self.table.names if self.has_numbers(name)}
+        plain = {name: self._plain_mark(name) for name in self.table.header.names if self.has_numbers(name)}
 
         def words(mark: str | None) -> Iterator[str]:
             """Those of the columns that could have this mark, read only as far as they are asked for."""
@@ -105,16 +109,36 @@ class Cells:
         found = [mark for mark in ".," if any(mark in word and _fitting_marks(word) == mark for word in words(mark))]
         return found[0] if len(found) == 1 else None
 
+    def _refuse_thousands(self, name: str, values: Array, mark: str) -> None:
+        """A column such as 980 and 60,710 may come from another country than the file's decimal mark does."""
+        sizes = abs(values[abs(values) > 0])
+        # This test is fast, and spares most columns a look at their text.
+        if not ((sizes % 1 == 0).any() and ((sizes >= 1) & (sizes < 1000) & (sizes.round(3) == sizes)).all()):
+            return
+        words, rows = self._distinct(name)
+        used = np.unique(rows[abs(values) > 0]).tolist()
+        marked = [position for position in used if mark in words[position]]
+        if 0 < len(marked) < len(used) and all(_fitting_marks(words[position]) == ".," for position in marked):
+            raise self._error(
+                name,
+                marked[0],
+                f"which could be read two ways, beside whole numbers. For thousands, delete each {mark!r} in the "
+                f"column. For decimals, add --decimal {'point' if mark == '.' else 'comma'}.",
+            )
+
+    def _error(self, name: str, position: int, problem: str) -> CellError:
+        """For the first cell that holds the column's distinct value at this position."""
+        words, rows = self._distinct(name)
+        place = self.table.place(int(np.argmax(rows == position)))
+        return CellError(f"{place}: column {name!r} has {words[position]!r}, {problem}")
+
     def _parsed(self, name: str) -> Array:
         words, rows = self._distinct(name)
         words = ["" if word.lower() in _MISSING_NUMBER else word for word in words]
         if all(word.lower() in _BOOLEANS for word in words):
             return np.array([_BOOLEANS[word.lower()] for word in words])[rows]
         fitting = [_fitting_marks(word) if word else ".," for word in words]
-
-        def refuse(position: int, problem: str) -> CellError:
-            place = self.table.place(int(np.argmax(rows == position)))
-            return CellError(f"{place}: column {name!r} has {words[position]!r}, {problem}")
+        refuse = functools.partial(self._error, name)
 
         if "" in fitting:
             position = fitting.index("")
@@ -173,3 +197,8 @@ def sorted_levels(labels: Array) -> list[str]:
 
 def is_whole(label: str) -> bool:
     return re.fullmatch(r"0|-?[1-9]\d{0,17}", label, re.A) is not None
+
+
+def is_missing(values: Array) -> Array:
+    """Of labels or of numbers."""
+    return values == "" if values.dtype == object else np.isnan(values)

@@ -1,6 +1,7 @@
 """What each command does."""
 
 import dataclasses
+import functools
 import pathlib
 import re
 import sys
@@ -13,31 +14,32 @@ import numpy as np
 
 import jaxpenreg as jpr
 from jaxpenreg import _storage
-from jaxpenreg._files import replacing
 from jaxpenreg._inputs import STEP_OPTIONS
 from jaxpenreg._results import CrossValidation, Fit, Path
 from jaxpenreg.cli import _report
 from jaxpenreg.cli._arguments import parser
 from jaxpenreg.cli._cells import Cells
-from jaxpenreg.cli._features import Recipe, Training, Variable, prepare, prepare_new
+from jaxpenreg.cli._features import Training, prepare
+from jaxpenreg.cli._header import Header, tidy
+from jaxpenreg.cli._outputs import check_outputs, draw, picture_format, write
+from jaxpenreg.cli._recipe import Recipe, Variable, prepare_new
 from jaxpenreg.cli._stream import Stream, open_stream
-from jaxpenreg.cli._tables import Table, tidy
+from jaxpenreg.cli._tables import Table
 
 _ELASTIC_NET = ("l1_ratio", "lambdas", "n_lambdas", "lambda_min_ratio", "tol", "max_iter", "grouped", "ties")
-_PICTURES = ("png", "svg", "pdf")
 _PATHS: dict[str, Callable[..., Path]] = {
     "elastic_net": jpr.fit_path,
     "lars": jpr.lars_path,
-    "lasso_lars": lambda X, y, **keywords: jpr.lars_path(X, y, lasso=True, **keywords),
+    "lasso_lars": functools.partial(jpr.lars_path, lasso=True),
     "stagewise": jpr.stagewise_path,
     "stepwise": jpr.stepwise_path,
 }
 
 
 def fit(options: Namespace) -> None:
-    _check_outputs([options.file], [options.save, options.plot])
-    if options.plot and _ending(options.plot) not in _PICTURES:
-        raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {options.plot}.")
+    check_outputs([options.file], [options.save, options.plot])
+    if options.plot:
+        picture_format(options.plot)
     stream = open_stream(options)
     result, recipe, n_rows = _fit_table(options) if stream is None else _fit_stream(stream, options)
     result = _named(result, recipe.feature_names)
@@ -45,14 +47,14 @@ def fit(options: Namespace) -> None:
     if options.save:
         _storage.write(_storage.Saved(result, recipe.to_json()), options.save)
     if options.plot:
-        _draw(result, options.plot)
+        draw(result, options.plot)
     (_report.print_json if options.json else _report.print_tables)(result, recipe, n_rows)
 
 
 def _fit_table(options: Namespace) -> tuple[Any, Recipe, int]:
     table = Table(options, [*options.target, *(part for item in options.target for part in item.split(","))])
     training = prepare(Cells(table, options.decimal, options.na), options)
-    keywords = _keywords(options, table, training.recipe, training.family, training.by_row)
+    keywords = _keywords(options, table.header, training.recipe, training.family, training.by_row)
     try:
         if options.command == "cv":
             result: Any = jpr.cross_validate(training.X, training.y, method=options.method, **keywords)
@@ -64,7 +66,7 @@ def _fit_table(options: Namespace) -> tuple[Any, Recipe, int]:
 
 
 def _fit_stream(stream: Stream, options: Namespace) -> tuple[Any, Recipe, int]:
-    keywords = _keywords(options, stream, stream.recipe(), "gaussian", {})
+    keywords = _keywords(options, stream.header, stream.recipe(), "gaussian", {})
     for name in ("folds", "seed", "metric"):
         keywords.pop(name, None)
     summary = stream.summarize()
@@ -75,13 +77,13 @@ def _fit_stream(stream: Stream, options: Namespace) -> tuple[Any, Recipe, int]:
 
 
 def predict(options: Namespace) -> None:
-    _check_outputs([options.file, options.model], [options.output])
+    check_outputs([options.file, options.model], [options.output])
     saved = _storage.read(options.model)
     model = _chosen(saved.result, options)
     recipe = _recipe_of(model) if saved.table is None else Recipe.from_json(saved.table)
     table = Table(options, [variable.name for variable in recipe.variables], keep_empty_rows=True)
     if options.offset:
-        recipe = dataclasses.replace(recipe, offset=table.find(options.offset))
+        recipe = dataclasses.replace(recipe, offset=table.header.find(options.offset))
     elif model.has_offset and not recipe.offset:
         raise ValueError("The model was fitted with an offset. Name its column with --offset.")
     X, offset, usable = prepare_new(Cells(table, options.decimal, options.na), recipe, options.missing)
@@ -96,18 +98,18 @@ def predict(options: Namespace) -> None:
         columns.insert(0, model.predict(X, offset=offset, kind="class").tolist())
     cells = np.full((len(columns), table.n_rows), "", object)
     cells[:, usable] = np.array(columns, object)
-    kept = table.find_all(options.keep)
-    _write(_report.as_csv([*kept, *header], [*map(table.text, kept), *cells]), options.output)
+    kept = table.header.find_all(options.keep)
+    write(_report.as_csv([*kept, *header], [*map(table.text, kept), *cells]), options.output)
 
 
 def demo(options: Namespace) -> None:
-    _check_outputs([], [options.write_data, options.save, options.plot])
+    check_outputs([], [options.write_data, options.save, options.plot])
     from sklearn.datasets import load_diabetes
 
     data = load_diabetes(scaled=False)
     text = _report.as_csv([*data.feature_names, "progression"], [*data.data.T.tolist(), data.target.tolist()])
     if options.write_data:
-        _write(text, options.write_data)
+        write(text, options.write_data)
     with tempfile.TemporaryDirectory() as folder:
         file = pathlib.Path(folder, "diabetes.csv")
         file.write_text(text)
@@ -118,19 +120,9 @@ def demo(options: Namespace) -> None:
 COMMANDS: dict[str, Callable[[Namespace], None]] = {"cv": fit, "path": fit, "predict": predict, "demo": demo}
 
 
-def _check_outputs(inputs: list[str], outputs: list[str | None]) -> None:
-    """Fail before the work, and never write over an input or another output."""
-    taken = [pathlib.Path(file) for file in inputs]
-    for file in (pathlib.Path(output) for output in outputs if output):
-        if file.is_dir() or not file.parent.is_dir():
-            raise ValueError(f"Cannot write {file}: {'it is a' if file.is_dir() else 'there is no such'} folder.")
-        for other in taken:
-            if file.samefile(other) if file.exists() and other.exists() else file.resolve() == other.resolve():
-                raise ValueError(f"Writing {file} would replace a file that this command uses. Choose another name.")
-        taken.append(file)
-
-
-def _keywords(options: Namespace, table: Table, recipe: Recipe, family: str, by_row: dict[str, Any]) -> dict[str, Any]:
+def _keywords(
+    options: Namespace, header: Header, recipe: Recipe, family: str, by_row: dict[str, Any]
+) -> dict[str, Any]:
     """The library's keywords for the options that were given."""
     names = (*_ELASTIC_NET, "max_steps", "step", "standardize", "intercept", "folds", "metric", "seed")
     keywords = {name: getattr(options, name) for name in names if getattr(options, name, None) is not None}
@@ -139,7 +131,7 @@ def _keywords(options: Namespace, table: Table, recipe: Recipe, family: str, by_
         keywords["l1_ratio"] = options.l1_ratio[0]
     if family != "gaussian":
         keywords["family"] = family
-    if free := table.find_all(options.unpenalized):
+    if free := header.find_all(options.unpenalized):
         variables = recipe.variables
         for name in set(free) - {variable.name for variable in variables}:
             raise ValueError(f"--unpenalized names {name!r}, which is not a feature.")
@@ -191,29 +183,3 @@ def _recipe_of(model: Fit) -> Recipe:
     if model.feature_names is not None:
         return Recipe([Variable(tidy(name)) for name in model.feature_names], [], None, None)
     return Recipe([Variable(f"column{k + 1}") for k in range(len(model.coef))], [], None, len(model.coef))
-
-
-def _ending(file: str) -> str:
-    return pathlib.Path(file).suffix.lower().removeprefix(".")
-
-
-def _draw(result: CrossValidation | Path, file: str) -> None:
-    from matplotlib.figure import Figure
-
-    panels = 2 if isinstance(result, CrossValidation) else 1
-    figure = Figure(figsize=(1.5 + 5 * panels, 4.2), layout="constrained")
-    axes = figure.subplots(1, panels, squeeze=False)[0]
-    if isinstance(result, CrossValidation):
-        jpr.plot.cv_curve(result, ax=axes[0])
-        result = result.path
-    jpr.plot.coefficients(result, ax=axes[-1])
-    with replacing(file) as stream:
-        figure.savefig(stream, format=_ending(file))
-
-
-def _write(text: str, file: str | None) -> None:
-    if file is None:
-        sys.stdout.write(text)
-        return
-    with replacing(file) as stream:
-        stream.write(text.encode())

@@ -1,64 +1,17 @@
-"""Turn the columns of a table into X and y, and into X again for new rows."""
+"""Turn the columns of a table into X and y, and learn the recipe for doing so again."""
 
+import unicodedata
 from argparse import Namespace
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxpenreg._arrays import Array
-from jaxpenreg.cli._cells import CellError, Cells, is_whole, sorted_levels
-from jaxpenreg.cli._tables import Table
+from jaxpenreg.cli._cells import CellError, Cells, is_missing, is_whole, sorted_levels
+from jaxpenreg.cli._header import Header
+from jaxpenreg.cli._recipe import MISSING_LEVEL, Recipe, Variable
 from jaxpenreg.cli._terminal import counted, listed, note
-
-MISSING_LEVEL = "(missing)"
-
-
-@dataclass(frozen=True)
-class Variable:
-    """A column of the table, which gives one feature if it holds numbers and indicators if it holds text."""
-
-    name: str
-    levels: list[str] | None = None
-    means: list[float] | None = None  # Of its features over the training rows: what stands in for an unknown value.
-
-    @property
-    def indicated(self) -> list[str]:
-        """Every level, so that the penalty favours none as a baseline. Of two, the second says it all."""
-        return (self.levels or [])[len(self.levels or []) == 2 :]
-
-    @property
-    def feature_names(self) -> list[str]:
-        return [self.name] if self.levels is None else [f"{self.name}={level}" for level in self.indicated]
-
-    def encode(self, values: Array) -> Array:
-        """The (n, features) block, with NaN in the rows of a missing number or an unknown level."""
-        if self.levels is None:
-            return values[:, None]
-        positions = {level: position for position, level in enumerate(self.levels)}
-        codes = np.array([positions.get(label or MISSING_LEVEL, -1) for label in values])[:, None]
-        return np.where(codes < 0, np.nan, codes == [positions[level] for level in self.indicated])
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that `predict` needs to know of the training table. It is saved with the model."""
-
-    variables: list[Variable]
-    targets: list[str]
-    offset: str | None
-    width: int | None  # The number of columns, if they had no names.
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        return tuple(name for variable in self.variables for name in variable.feature_names)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Recipe":
-        return cls(**{**saved, "variables": [Variable(**variable) for variable in saved["variables"]]})
 
 
 class Training(NamedTuple):
@@ -70,10 +23,10 @@ class Training(NamedTuple):
     recipe: Recipe
 
 
-def find_roles(table: Table, targets: list[str], options: Namespace) -> dict[str, str]:
+def find_roles(header: Header, targets: list[str], options: Namespace) -> dict[str, str]:
     """The columns that options such as --weights name."""
     special = {
-        role: table.find(getattr(options, role))
+        role: header.find(getattr(options, role))
         for role in ("event", "weights", "offset", "groups", "strata", "folds")
         if isinstance(getattr(options, role, None), str)
     }
@@ -85,8 +38,8 @@ def find_roles(table: Table, targets: list[str], options: Namespace) -> dict[str
 
 def prepare(cells: Cells, options: Namespace) -> Training:
     table = cells.table
-    targets, categorical = table.find_all(options.target), table.find_all(options.categorical)
-    special = find_roles(table, targets, options)
+    targets, categorical = table.header.find_all(options.target), table.header.find_all(options.categorical)
+    special = find_roles(table.header, targets, options)
     family = options.family or _family(cells, targets, categorical, "event" in special)
     if (family == "cox") != ("event" in special):
         raise ValueError("--family cox and --event go together: --target is the time, and --event how it ended.")
@@ -96,8 +49,13 @@ def prepare(cells: Cells, options: Namespace) -> Training:
     required = {name: _outcome(cells, name, family) for name in targets}
     for role, name in special.items():
         required[name] = cells.numbers(name) if role in ("weights", "offset") else cells.labels(name)
-    unused = {*required, *table.find_all(options.drop)}
-    columns = _read_features(cells, [name for name in table.names if name not in unused], categorical)
+    for name in targets:
+        if family == "multinomial":
+            _note_twins(name, sorted_levels(required[name]))
+        elif family == "gaussian" and options.family is None and len(targets) == 1:
+            _note_two_values(name, required[name])
+    unused = {*required, *table.header.find_all(options.drop)}
+    columns = _read_features(cells, [name for name in table.header.names if name not in unused], categorical)
     rows = _usable_rows(cells, required, columns, options.missing)
 
     variables, blocks = [], []
@@ -105,9 +63,9 @@ def prepare(cells: Cells, options: Namespace) -> Training:
         variable, block = _learn(name, values[rows])
         variables.append(variable)
         blocks.append(block)
-        if variable.levels and len({level.casefold() for level in variable.levels}) < len(variable.levels):
-            note(f"Column {name!r} has levels that differ only in case: {listed(variable.levels)}.")
-        if variable.levels is None and values[0] in (0, 1) and len(values) > 2 and (np.diff(values) == 1).all():
+        if variable.levels:
+            _note_twins(name, variable.levels)
+        elif values[0] in (0, 1) and len(values) > 2 and (np.diff(values) == 1).all():
             note(f"Column {name!r} counts the rows. If it is not meant as a feature, leave it out with --drop.")
 
     by_row = {role: required[name][rows] for role, name in special.items()}
@@ -120,47 +78,6 @@ def prepare(cells: Cells, options: Namespace) -> Training:
     return Training(np.concatenate(blocks, axis=1), y, family, by_row, rows, recipe)
 
 
-def prepare_new(cells: Cells, recipe: Recipe, missing: str | None) -> tuple[Array, Array | None, Array]:
-    """X and the offset for the rows that can be predicted, and a mask of those rows."""
-    table, variables = cells.table, [*recipe.variables, *([Variable(recipe.offset)] if recipe.offset else [])]
-    names = [variable.name for variable in variables]
-    if recipe.width is not None and (table.has_header or table.width != recipe.width):
-        if len(table.names) != len(names) or recipe.offset:
-            raise ValueError(
-                f"The model knows its columns by position, so {table.file} must have {recipe.width} columns or just "
-                f"the {len(recipe.variables)} that the model uses, but it has {len(table.names)}."
-            )
-        names = table.names
-    if absent := [name for name in names if name not in table.names]:
-        raise ValueError(f"{table.file} lacks {listed(absent)}, which the model needs. It has {listed(table.names)}.")
-
-    blocks, usable = [], np.ones(table.n_rows, bool)
-    for name, variable in zip(names, variables, strict=True):
-        values = cells.numbers(name) if variable.levels is None else cells.labels(name)
-        block = variable.encode(values)
-        unknown = np.isnan(block[:, 0])
-        if unknown.any() and missing == "fill" and variable.means is not None:
-            block = np.where(unknown[:, None], variable.means, block)
-            note(f"Used the training mean for {unknown.sum()} missing or unknown values of {name!r}.")
-        elif unknown.any() and missing != "drop":
-            row = int(unknown.argmax())
-            problem = (
-                "no value" if _is_missing(values)[row] else f"{values[row]!r}, a level that the model has not seen"
-            )
-            fill = ", or --missing fill to use the training mean" if variable.means is not None else ""
-            raise ValueError(
-                f"{table.place(row)}: column {name!r} has {problem}. Add --missing drop to leave such rows blank{fill}."
-            )
-        usable &= ~np.isnan(block[:, 0])
-        blocks.append(block)
-    if not usable.any():
-        raise ValueError(f"Every row of {table.file} has a missing or unknown value.")
-    if not usable.all():
-        note(f"Left {(~usable).sum()} of {table.n_rows} predictions blank, for missing or unknown values.")
-    offset = blocks.pop()[usable, 0] if recipe.offset else None
-    return np.concatenate(blocks, axis=1)[usable], offset, usable
-
-
 def _family(cells: Cells, targets: list[str], categorical: list[str], has_event: bool) -> str:
     name = targets[0]
     if has_event:
@@ -170,6 +87,19 @@ def _family(cells: Cells, targets: list[str], categorical: list[str], has_event:
     if name not in categorical and (reason := cells.why_not_categories(name)):
         raise ValueError(f"Column {name!r} holds {reason}. Make it plain numbers, or add --family multinomial.")
     return "binomial" if len(set(cells.labels(name)) - {""}) <= 2 else "multinomial"
+
+
+def _note_two_values(name: str, values: Array) -> None:
+    if len(np.unique(values[~np.isnan(values)])) == 2:
+        note(f"Column {name!r} has two values, and is fitted as a number. For classes, add --family binomial.")
+
+
+def _note_twins(name: str, levels: list[str]) -> None:
+    """They may be one level typed in two ways, or two codes such as "m" and "M". Only the user knows."""
+    keys = [unicodedata.normalize("NFKC", level).casefold().rstrip(".") for level in levels]
+    counts = Counter(keys)
+    if twins := [level for level, key in zip(levels, keys, strict=True) if counts[key] > 1]:
+        note(f"Column {name!r} has levels that look alike, and are kept apart: {listed(twins)}.")
 
 
 def _outcome(cells: Cells, name: str, family: str) -> Array:
@@ -197,20 +127,16 @@ def _read_features(cells: Cells, names: list[str], categorical: list[str]) -> di
             f"Column {'; '.join(doubts)}. Make such a column plain numbers, leave it out with --drop, "
             "or give each value an indicator with --categorical."
         )
-    if empty := [name for name, values in columns.items() if _is_missing(values).all()]:
+    if empty := [name for name, values in columns.items() if is_missing(values).all()]:
         note(f"Left out {listed(empty)}: no values.")
     if len(empty) == len(columns):
         raise ValueError(f"{cells.table.file} has no column left to be a feature.")
     return {name: values for name, values in columns.items() if name not in empty}
 
 
-def _is_missing(values: Array) -> Array:
-    return values == "" if values.dtype == object else np.isnan(values)
-
-
 def _usable_rows(cells: Cells, required: dict[str, Array], features: dict[str, Array], missing: str | None) -> Array:
     table, columns = cells.table, {**required, **features}
-    gaps = {name: gap for name, values in columns.items() if (gap := _is_missing(values)).any()}
+    gaps = {name: gap for name, values in columns.items() if (gap := is_missing(values)).any()}
     _refuse_totals(cells, columns)
     if not gaps:
         return np.arange(table.n_rows)

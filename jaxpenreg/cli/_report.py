@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from jaxpenreg._results import CrossValidation, Fit, Path
-from jaxpenreg.cli._features import Recipe
+from jaxpenreg.cli._recipe import Recipe
 from jaxpenreg.cli._terminal import counted, printable
 
 _PROPERTIES = ("lambda_min", "lambda_1se", "l1_ratio_min", "l1_norm")

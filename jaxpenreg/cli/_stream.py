@@ -12,9 +12,10 @@ import numpy as np
 from jaxpenreg._arrays import Array
 from jaxpenreg._checks import as_count
 from jaxpenreg._streaming import Summary, summarize
-from jaxpenreg.cli._features import Recipe, Variable, find_roles
+from jaxpenreg.cli._features import find_roles
+from jaxpenreg.cli._header import Header, tidy
 from jaxpenreg.cli._reading import PARQUET
-from jaxpenreg.cli._tables import Table, tidy
+from jaxpenreg.cli._recipe import Recipe, Variable
 from jaxpenreg.cli._terminal import listed, note
 
 # In cells: the largest table that is loaded whole without need, and a batch.
@@ -51,16 +52,16 @@ def _opened(file: str) -> Iterator[Any]:
             raise ValueError(f"{file} cannot be read as a table: {error}") from error
 
 
-class Stream(Table):
-    """A table that knows its columns' names, and holds none of their cells."""
+class Stream:
+    """A Parquet file whose columns have their roles, and whose cells are still to be read."""
 
     def __init__(self, options: Namespace, schema: Any, n_rows: int) -> None:
         self.file, self.n_rows, self._options, self._schema = options.file, n_rows, options, schema
-        self._name_columns([tidy(name) for name in schema.names])
-        self._targets = self.find_all(options.target)
-        self._roles = find_roles(self, self._targets, options)
-        unused = {*self._targets, *self._roles.values(), *self.find_all(options.drop)}
-        self._features = [name for name in self.names if name not in unused]
+        self.header = header = Header(self.file, [tidy(name) for name in schema.names])
+        self._targets = header.find_all(options.target)
+        self._roles = find_roles(header, self._targets, options)
+        unused = {*self._targets, *self._roles.values(), *header.find_all(options.drop)}
+        self._features = [name for name in header.names if name not in unused]
         self._numeric = [*self._features, *self._targets, *(v for k, v in self._roles.items() if k != "folds")]
         self._sums, self.n_used = np.zeros(len(self._features)), 0
 
@@ -115,15 +116,15 @@ class Stream(Table):
             note(f"Dropped {self.n_rows - self.n_used} of {self.n_rows} rows, for missing values.")
         return summary
 
-    def place(self, row: int) -> str:
+    def _place(self, row: int) -> str:
         return f"{self.file}, row {row + 1}"
 
     def _kind(self, name: str) -> Any:
-        return self._schema.types[self._positions[name]]
+        return self._schema.types[self.header.positions[name]]
 
     def _batches(self) -> Iterator[dict[str, Array]]:
         names = [*self._numeric, *(name for role, name in self._roles.items() if role == "folds")]
-        stored, start = [self._schema.names[self._positions[name]] for name in names], 0
+        stored, start = [self._schema.names[self.header.positions[name]] for name in names], 0
         with _opened(self.file) as parquet:
             for batch in parquet.iter_batches(max(_BATCH // len(names), 1), columns=list(dict.fromkeys(stored))):
                 yield self._rows_of([batch[name] for name in stored], names, start)
@@ -139,7 +140,7 @@ class Stream(Table):
         if not usable.all() and self._options.missing is None:
             raise ValueError(
                 f"Values are missing in {listed([names[k] for k in np.flatnonzero(gaps.any(axis=1))])}, first at "
-                f"{self.place(start + int(usable.argmin()))}. Add --missing drop to leave out such rows."
+                f"{self._place(start + int(usable.argmin()))}. Add --missing drop to leave out such rows."
             )
         bad = np.isinf(values)
         if "weights" in self._roles:
@@ -147,7 +148,7 @@ class Stream(Table):
         for column, row in np.argwhere(bad & usable) if bad.any() else ():
             rule = "finite" if np.isinf(values[column, row]) else "at least 0"
             raise ValueError(
-                f"{self.place(int(start + row))}: column {names[column]!r} has {values[column, row]}, "
+                f"{self._place(int(start + row))}: column {names[column]!r} has {values[column, row]}, "
                 f"and must be {rule}."
             )
         values = values if usable.all() else values[:, usable]

@@ -1,36 +1,26 @@
-"""Find the table in a sheet: its rows, and the names of its columns."""
+"""Find the table in a sheet: its header and its rows."""
 
-import difflib
 import re
-import unicodedata
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from jaxpenreg._arrays import Array
+from jaxpenreg.cli._header import Header, tidy
 from jaxpenreg.cli._reading import read_sheet
-from jaxpenreg.cli._terminal import counted, listed, note
+from jaxpenreg.cli._terminal import counted, note
 
 _ABSENT, _BLANK, _PUNCTUATION, _FILLED = range(4)
 _MOST_TITLE_ROWS = 100
-# What pandas calls an index that had no name.
-_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _NUMBER_LIKE = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
-
-
-def tidy(text: str) -> str:
-    """`text` without the differences that nobody can see."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "").split())
 
 
 class Table:
     """The rows of data in a file.
 
     Attributes:
-        names: The columns that hold data, so not an index or an empty margin.
-        width: The number of all columns.
+        width: The number of all columns, with any index and empty margins.
     """
 
     def __init__(self, options: Namespace, expected: Iterable[str], *, keep_empty_rows: bool = False) -> None:
@@ -64,7 +54,8 @@ class Table:
         if len(empty):
             note(f"Skipped {counted(len(empty), 'empty row')}.")
         self.n_rows, self.width = len(self._rows), len(header)
-        self._name_columns(header)
+        unused = np.flatnonzero(~(self._states[:, self._rows] == _FILLED).any(axis=1))
+        self.header = Header(self.file, header, set(unused.tolist()))
 
     def plain_numbers(self, name: str, mark: str = ".") -> Array | None:
         """The column, if it has only blanks and bare numbers with this decimal mark. Most do, and DuckDB is fast."""
@@ -73,12 +64,14 @@ class Table:
             cell = "replace(COLUMNS(*), '_', '?')"
             cell = cell if mark == "." else f"replace(replace({cell}, '.', '?'), ',', '.')"
             self._numbers[mark] = self._each_cell(f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan'::DOUBLE)")
-        values, states = (array[self._positions[name], self._rows] for array in (self._numbers[mark], self._states))
+        values, states = (
+            array[self.header.positions[name], self._rows] for array in (self._numbers[mark], self._states)
+        )
         known = np.isfinite(values)
         return values if known.any() and (known | (states <= _BLANK)).all() else None
 
     def text(self, name: str) -> Array:
-        return self._each_cell(f"coalesce(c{self._positions[name]}, '')")[0, self._rows]
+        return self._each_cell(f"coalesce(c{self.header.positions[name]}, '')")[0, self._rows]
 
     def place(self, row: int) -> str:
         """Where a row of the table is, for a message."""
@@ -86,25 +79,6 @@ class Table:
         if lines is None or len(lines) != self._states.shape[1]:
             return f"{self.file}, row {row + 1}"
         return f"{self.file}, line {lines[self._rows[row]]}"
-
-    def find(self, wanted: str) -> str:
-        """The column with this name or position."""
-        names, wanted = list(self._positions), tidy(wanted)
-        if wanted in names:
-            return wanted
-        if len(alike := [name for name in names if name.casefold() == wanted.casefold()]) == 1:
-            return alike[0]
-        if re.fullmatch(r"-?[1-9]\d*", wanted) and abs(position := int(wanted)) <= len(names):
-            return names[position - (position > 0)]
-        hint = "".join(f" Did you mean {name!r}?" for name in difflib.get_close_matches(wanted, names, n=1))
-        if len(names) == 1:
-            hint = " If that is several, name what lies between them with --separator."
-        raise ValueError(f"{self.file} has no column {wanted!r}. It has {listed(names)}.{hint}")
-
-    def find_all(self, wanted: Sequence[str]) -> list[str]:
-        """The columns in lists that are separated by commas, unless a comma is part of a name."""
-        parts = (part for item in wanted for part in ([item] if tidy(item) in self._positions else item.split(",")))
-        return list(dict.fromkeys(map(self.find, parts)))
 
     def _each_cell(self, expression: str) -> Array:
         """(columns, rows) values of an SQL expression."""
@@ -148,15 +122,3 @@ class Table:
                 f"{self.place(row)} has {counted(counts[row], 'cell')} between {self.separator!r}, "
                 f"but the table has {counted(len(header), 'column')}. {advice}"
             )
-
-    def _name_columns(self, header: list[str]) -> None:
-        used = [k for k, name in enumerate(header) if name or (self._states[k, self._rows] == _FILLED).any()]
-        names = [header[k] or f"column{k + 1}" for k in used]
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise ValueError(f"{self.file} has more than one column named {listed(repeated)}. Rename them.")
-        self._positions = dict(zip(names, used, strict=True))
-        self.names = [
-            name for name, k in self._positions.items() if any(header[: k + 1]) and not _INDEX.fullmatch(name)
-        ]
-        if len(self.names) < len(names):
-            note("The unnamed column of row labels is not a feature.")

@@ -1,10 +1,12 @@
 """Messages for people. Text from a file never reaches the terminal as control codes."""
 
+import functools
 import sys
-from collections.abc import Sequence
 from typing import SupportsIndex
 
-_MOST_LISTED = 12
+from jaxpenreg import _checks
+
+listed = functools.partial(_checks.listed, most=12)
 
 
 def printable(text: str) -> str:
@@ -18,8 +20,3 @@ def note(text: str, kind: str = "note") -> None:
 
 def counted(count: SupportsIndex, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_LISTED
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + (f" and {rest} more" if rest > 0 else "")

@@ -50,6 +50,8 @@ REFUSED = {
     "two marks": (with_cell("size", 3, "1,25"), "line 5: column 'size' has '1,25', but its decimal mark is '.'"),
     "either mark": ('a,y\n"1,250",1\n"2,500",2\n', "line 2: column 'a' has '1,250', which could be read two ways"),
     "either mark, by semicolons": ("a;y\n980;1\n1.250;2\n", "line 3: column 'a' has '1.250', which could be read"),
+    "thousands among decimal commas": ("a;y\n980;1,5\n60,710;2\n", "line 3: column 'a' has '60,710', which could be"),
+    "thousands among decimal points": ("a;y\n$980;1.5\n$1.250;2\n", "line 3: column 'a' has '$1.250', which could be"),
     "two currencies": ("a,y\n$1,1\n€2,2\n", "line 3: column 'a' has '€2', but also has $"),
     "short row": (with_line(4, "1,2,east,True"), "line 4 has 4 cells"),
     "long row": (with_line(4, "1,2,5,east,True,3"), "line 4 has 6 cells"),
@@ -120,6 +122,25 @@ def test_commas_in_every_number_and_name_do_not_separate(run, separator):
     table = TABLE[["size", "y"]].rename(columns="{}, in m".format)
     table.to_csv("table.csv", sep=separator, decimal=",", index=False)
     assert_array_equal(run("path", "table.csv", "-t", "y, in m", "--json").json["coef"], jpr.fit_path(X[:, :1], Y).coef)
+
+
+@pytest.mark.parametrize(("last", "flags"), [("2,000", []), ("2", ["--decimal", "comma"])])
+def test_three_decimals_follow_the_mark_of_the_file(run, last, flags):
+    Path("table.csv").write_text(f"a;y\n0,5;60,710\n1;1,290\n2;0\n3;{last}\n")
+    assert run("path", "table.csv", "-t", "y", "--json", *flags).json["intercept"][0] == pytest.approx(16)
+
+
+@pytest.mark.parametrize("twin", ["East", "east.", "\N{FULLWIDTH LATIN SMALL LETTER E}ast"])
+def test_levels_that_look_alike_get_a_note(run, twin):
+    Path("table.csv").write_bytes(with_cell("région", 3, twin).encode())
+    notes = run("path", "table.csv", "-t", "y").err
+    assert all(part in notes for part in ("look alike", repr(twin), "'east'"))
+
+
+def test_a_numeric_target_of_two_values_gets_a_note(run):
+    TABLE.assign(y=(Y > 2).astype(int)).to_csv("table.csv", index=False)
+    assert "--family binomial" in run("path", "table.csv", "-t", "y").err
+    assert not run("path", "table.csv", "-t", "y", "--family", "gaussian").err
 
 
 def test_semicolons_in_every_row_of_a_comma_file_do_not_separate(run):
