@@ -152,10 +152,14 @@ def _traced(
     return by_platform(functools.partial(on, 0), functools.partial(on, room), job, layouts)
 
 
+def in_range(spread: Array) -> Array:
+    spread = np.asarray(spread, float)
+    return (spread > _SMALLEST) & (spread < _LARGEST)
+
+
 def check_range(data: Data, spread: Array) -> None:
     """Find the cause of any spread that is not a plain positive number."""
-    spread = np.asarray(spread, float)
-    suspects = np.flatnonzero(~((spread > _SMALLEST) & (spread < _LARGEST)))
+    suspects = np.flatnonzero(~in_range(spread))
     # Pooled rows were checked as they were read.
     if not len(suspects) or isinstance(data.X, Pooled):
         return

@@ -1,7 +1,7 @@
 """The elastic net as a `Fitter`: the solver between the user's units and order of lambdas."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -25,7 +25,7 @@ from jaxpenreg._solver.problem import Quadratic
 from jaxpenreg._solver.rows import Rows, combine, get
 
 
-class _Models(NamedTuple):
+class Solved(NamedTuple):
     """Fits with leading axes (S, A, L)."""
 
     coef: Array
@@ -40,50 +40,38 @@ class ElasticNetFitter:
     def __init__(self, backend: Backend, job: Job, layout: Layout, moments: Moments | None) -> None:
         assert moments is not None
         assert isinstance(job.plan, Grid)
-        self._backend, self._job, self._grid = backend, job, job.plan
+        self._backend, self._job = backend, job
         self._problem, self.units = scale_moments(merge(moments, layout.train[:1]), job.model)
-        self._limits = read_limits(job, self.units.unit)
-        self.l1_ratios, self.size = self._grid.l1_ratios, self._grid.size
-        self.lambdas: Array = choose_lambdas(backend, job, self._grid, self._problem, self.units, self._limits)
-        self._full: _Models | None = None
+        self.l1_ratios, self.size = job.plan.l1_ratios, job.plan.size
+        self.lambdas: Array = choose_lambdas(backend, job, job.plan, self._problem, self.units)
+        self._full: Solved | None = None
 
     def fit(self, layout: Layout, moments: Moments | None, skip: int) -> Fitted:
         assert moments is not None
 
-        def solve(train: Array) -> _Models:
-            return self._solve(*scale_moments(merge(moments, train), self._job.model))
+        def solve_splits(train: Array) -> Solved:
+            return solve(self._backend, self._job, self.lambdas, *scale_moments(merge(moments, train), self._job.model))
 
         # The fit on all rows is one more lane beside the folds.
         n_ratios, n_columns = len(self.l1_ratios), self._job.data.X.shape[1]
-        models = self._backend.map_problems(solve, layout.train, (n_ratios, n_columns))
+        models = self._backend.map_problems(solve_splits, layout.train, (n_ratios, n_columns))
         if skip:
-            self._full = _Models(*(array[:1].copy() for array in models))
+            self._full = Solved(*(array[:1].copy() for array in models))
         shape = len(models.coef) - skip, n_ratios * self.size
         coef, intercept = models.coef[skip:].reshape(*shape, n_columns), models.intercept[skip:].reshape(shape)
         return Fitted(coef, intercept, None, models.converged.all(axis=(1, 2)))
-
-    def refit(self, train: Array, moments: Moments, factors: Array) -> tuple[Array, Array, Array]:
-        """At the one mix: (S, L, p) coefficients, intercepts and convergence, under each set's own (S, p) factors."""
-
-        def solve(lanes: Array) -> tuple[Array, Array, Array]:
-            model = replace(self._job.model, penalty_factor=factors[lanes])
-            models = self._solve(*scale_moments(merge(moments, train[lanes]), model))
-            return models.coef[:, 0], models.intercept[:, 0], models.converged[:, 0]
-
-        return self._backend.map_problems(solve, np.arange(len(train)), (1, factors.shape[1]))
 
     def resume(self, layout: Layout, moments: Moments, warm: WarmStart) -> tuple[Fitted, Array]:
         """Fit the folds at the one mix and lambda, from (S, p) coefficients in the solver's units. Returns new ones."""
         assert isinstance(self._backend, Device)
         problems, units = scale_moments(merge(moments, layout.train[1:]), self._job.model)
-        solution = self._backend.solve(problems, units.penalty(self.l1_ratios), self.lambdas, self._limits, warm)
-        models = self._finish(problems, units, solution)
-        return Fitted(models.coef[:, 0], models.intercept[:, 0], None, models.converged[:, 0, 0]), solution.coef[
-            :, 0, 0
-        ]
+        limits = read_limits(self._job, units.unit)
+        solution = self._backend.solve(problems, units.penalty(self.l1_ratios), self.lambdas, limits, warm)
+        coef, intercept, converged, *_ = _finish(self._job, self.lambdas, problems, units, solution)
+        return Fitted(coef[:, 0], intercept[:, 0], None, converged[:, 0, 0]), solution.coef[:, 0, 0]
 
     def path(self, ratio: Array) -> Path:
-        models = self._full or self._solve(self._problem, self.units)
+        models = self._full or solve(self._backend, self._job, self.lambdas, self._problem, self.units)
         coef, intercept, converged, kkt, n_iter, explained = (array[0, ratio].copy() for array in models)
         xp, lambdas, l1_ratio = namespace(coef), self.lambdas[ratio].copy(), self.l1_ratios[ratio]
         return make_path(
@@ -103,31 +91,33 @@ class ElasticNetFitter:
             method="elastic_net",
         )
 
-    def _solve(self, problems: Quadratic, units: Units) -> _Models:
-        """Fit each of the scaled training sets at every mix and lambda."""
-        xp, job = namespace(units.unit), self._job
-        lambdas = xp.where(job.valid, self.lambdas, np.inf)
-        order = None if self._grid.falling else xp.argsort(-lambdas, axis=1)
-        falling = lambdas if order is None else xp.take_along_axis(lambdas, order, axis=1)
-        solution = self._backend.solve(problems, units.penalty(self.l1_ratios), falling, self._limits)
-        if order is not None:
-            back = xp.arange(len(order))[:, None], xp.argsort(order, axis=1)
-            solution = jax.tree.map(lambda array: array[:, back[0], back[1]], solution)
-        return self._finish(problems, units, solution)
 
-    def _finish(self, problems: Quadratic, units: Units, solution: Solution) -> _Models:
-        job = self._job
-        valid = (job.valid & units.valid)[:, None, None]
-        converged = solution.converged & valid & resolvable(solution.square_norm, self._limits.tol)
-        coef, explained = solution.coef, solution.explained
-        if is_traced(coef):
-            penalties = units.penalty(self.l1_ratios)
-            coef, explained = _with_derivatives(problems, penalties, self.lambdas, coef, explained, job.model.bounded)
-        coef, intercept = restore(units, job.model, coef)
-        spoiled = spoiler(valid, coef.dtype)
-        coef += spoiled[..., None]
-        kkt, explained = solution.kkt + spoiled, explained + spoiled
-        return _Models(coef, intercept + spoiled, converged, kkt, solution.n_iter, explained)
+def solve(backend: Backend, job: Job, lambdas: Array, problems: Quadratic, units: Units) -> Solved:
+    """Fit each of the scaled training sets at the job's mixes and their (A, L) `lambdas`."""
+    assert isinstance(job.plan, Grid)
+    xp, penalties = namespace(units.unit), units.penalty(job.plan.l1_ratios)
+    falling = xp.where(job.valid, lambdas, np.inf)
+    order = None if job.plan.falling else xp.argsort(-falling, axis=1)
+    falling = falling if order is None else xp.take_along_axis(falling, order, axis=1)
+    solution = backend.solve(problems, penalties, falling, read_limits(job, units.unit))
+    if order is not None:
+        back = xp.arange(len(order))[:, None], xp.argsort(order, axis=1)
+        solution = jax.tree.map(lambda array: array[:, back[0], back[1]], solution)
+    return _finish(job, lambdas, problems, units, solution)
+
+
+def _finish(job: Job, lambdas: Array, problems: Quadratic, units: Units, solution: Solution) -> Solved:
+    assert isinstance(job.plan, Grid)
+    valid = (job.valid & units.valid)[:, None, None]
+    converged = solution.converged & valid & resolvable(solution.square_norm, read_limits(job, units.unit).tol)
+    coef, explained = solution.coef, solution.explained
+    if is_traced(coef):
+        penalties = units.penalty(job.plan.l1_ratios)
+        coef, explained = _with_derivatives(problems, penalties, lambdas, coef, explained, job.model.bounded)
+    coef, intercept = restore(units, job.model, coef)
+    spoiled = spoiler(valid, coef.dtype)
+    coef += spoiled[..., None]
+    return Solved(coef, intercept + spoiled, converged, solution.kkt + spoiled, solution.n_iter, explained + spoiled)
 
 
 @dataclass(frozen=True)

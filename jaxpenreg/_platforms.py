@@ -1,7 +1,7 @@
 """Choose between a CPU's program and an accelerator's when they are lowered, and trace only the one that is needed.
 
 `jax.export` lowers for platforms that this machine lacks, so the choice belongs to `lax.platform_dependent`. That
-traces every branch, which would add a fifth to a half to each first call. The branch for the other kind of hardware is
+traces every branch, which would add a tenth to a third to each first call. The branch for the other kind of hardware is
 therefore a placeholder, which is traced only if it is ever lowered.
 """
 

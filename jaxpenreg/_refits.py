@@ -10,10 +10,11 @@ import numpy as np
 
 from jaxpenreg._arrays import Array, is_traced, namespace
 from jaxpenreg._backends import Backend
-from jaxpenreg._design.moments import Moments
+from jaxpenreg._design.moments import Moments, merge
+from jaxpenreg._design.scaling import scale_moments
 from jaxpenreg._design.tiles import Data, Layout, Split, row_counts
 from jaxpenreg._dispatch import run
-from jaxpenreg._elastic_net import ElasticNetFitter
+from jaxpenreg._elastic_net import solve
 from jaxpenreg._fitting import layout_moments
 from jaxpenreg._inputs import Grid, Job
 from jaxpenreg._row_fitter import RowFitter
@@ -91,11 +92,15 @@ def _program(backend: Backend, job: Job, layouts: Iterable[Layout]) -> tuple[_Ru
 
 
 def _from_grams(backend: Backend, job: Job, layout: Layout, moments: Moments, factors: Array) -> Models:
-    fitter = ElasticNetFitter(backend, with_factors(job, factors[0]), layout, moments)
-    coef, intercept, converged = fitter.refit(
-        layout.train.repeat(len(factors) // len(layout.train), axis=0), moments, factors
-    )
-    return Models(coef[:, :, None], intercept[..., None], converged)
+    assert isinstance(job.plan, Grid)
+    lambdas, train = job.plan.lambdas, layout.train.repeat(len(factors) // len(layout.train), axis=0)
+
+    def lanes(index: Array) -> Models:
+        scaled = scale_moments(merge(moments, train[index]), with_factors(job, factors[index]).model)
+        coef, intercept, converged, *_ = solve(backend, job, lambdas, *scaled)
+        return Models(coef[:, 0, :, None], intercept[:, 0, :, None], converged[:, 0])
+
+    return backend.map_problems(lanes, np.arange(len(train)), (1, factors.shape[1]))
 
 
 def _from_rows(backend: Backend, job: Job, layout: Layout, factors: Array) -> Models:

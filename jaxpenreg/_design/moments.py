@@ -77,6 +77,10 @@ def pool(tiles: Moments, members: Array, axis: str | None = None) -> Moments:
 
 def _combine(tiles: Moments, members: Array, *, centred: bool, axis: str | None = None) -> Moments:
     xp = namespace(tiles.origin)
+    if xp is np and len(used := np.flatnonzero(members.any(axis=0))):
+        # A subsample takes few of a layout's tiles, and they lie together.
+        span = slice(used[0], used[-1] + 1)
+        tiles, members = Moments(*(array[span] for array in tiles)), members[:, span]
     members = members.astype(tiles.weight.dtype)
     weights = members * tiles.weight
     total, share = shares(weights)

@@ -47,17 +47,27 @@ class Layout(NamedTuple):
 
 
 def read_tiles(data: Data, tiles: Tiles) -> tuple[Array, Array | None]:
-    """A fresh (T, rows, p + 1) array of `[X, y - offset]` on the tiles, and the rows' weights (None: all 1)."""
+    """A fresh (T, rows, p + 1) array of `[X, y - offset]` on the tiles, and the rows' weights (None: all 1).
+
+    An (n, K) y adds K columns.
+    """
     xp = namespace(data.y)
     rows = tiles.rows[:, : tiles.sizes.max()] if xp is np else tiles.rows
     target = data.y[rows] if data.offset is None else data.y[rows] - data.offset[rows]
-    features = data.X[rows.ravel()].toarray().reshape(*rows.shape, -1) if is_sparse(data.X) else data.X[rows]
-    values = xp.concatenate([features, target[..., None]], axis=2, dtype=target.dtype)
+    features = data.X[_as_range(rows.ravel()) if xp is np else rows.ravel()]
+    parts = features.toarray() if is_sparse(features) else features, target
+    values = xp.concatenate([part.reshape(*rows.shape, -1) for part in parts], axis=2, dtype=target.dtype)
     weights = None if data.weights is None else data.weights[rows]
     if xp is not np or tiles.sizes.min() < rows.shape[1]:
         real = (xp.arange(rows.shape[1]) < tiles.sizes[:, None]).astype(target.dtype)
         weights = real if weights is None else weights * real
     return values, weights
+
+
+def _as_range(rows: Array) -> Array:
+    """Consecutive rows as a slice, which saves a copy of them."""
+    consecutive = rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
+    return slice(rows[0], rows[-1] + 1) if consecutive else rows
 
 
 def read_rows(data: Data) -> tuple[Array, Array]:

@@ -39,6 +39,13 @@ def as_strength(name: str, value: Any) -> float:
     return float(strength)
 
 
+def _is_plain(X: Any, *y: Any) -> bool:
+    """Whether scikit-learn's checks would hand these back as they are. On small data they cost as much as the fit."""
+    if not all(type(array) is np.ndarray and array.dtype == np.float64 and array.size for array in (X, *y)):
+        return False
+    return X.ndim == 2 and all(each.shape == X.shape[:1] and np.isfinite(each).all() for each in y)
+
+
 @parameters
 class Estimator(BaseEstimator):
     """A linear predictor, `X @ coef_.T + intercept_`."""
@@ -56,7 +63,7 @@ class Estimator(BaseEstimator):
 
     def _validate(self, X: Any, *y: Any, **rules: Any) -> Any:
         # The functions find a NaN in X without a pass of their own.
-        rules |= {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
+        rules |= {"dtype": [np.float64, np.float32], "ensure_all_finite": False, "skip_check_array": _is_plain(X, *y)}
         try:
             return validate_data(self, X, *y, accept_sparse=self._takes_sparse and ["csr", "csc"], **rules)
         except (TypeError, ValueError) as error:
@@ -135,7 +142,7 @@ class Regressor(RegressorMixin, Estimator):
         X, y = self._validate(X, y, multi_output=self._takes_targets, y_numeric=True)
         return X, as_floats("y", y), self._design(X, sample_weight)
 
-    def _set_model(self, X: Array, y: Array, coef: list[Array], intercept: list[Array]) -> None:
+    def _set_model(self, X: Array, y: Array, coef: Array, intercept: Array) -> None:
         """Keep one model for each target, in the precision of X."""
         self.coef_ = np.array(one_or_all(coef), X.dtype)
         self.intercept_ = np.array(intercept, X.dtype).reshape(y.shape[1:])[()] if self.fit_intercept else 0.0

@@ -11,9 +11,9 @@ from sklearn.utils.metadata_routing import UNUSED
 
 import jaxpenreg
 from jaxpenreg._arrays import Array
-from jaxpenreg._results import Fit
 from jaxpenreg.estimators._base import Regressor, one_or_all, parameters, targets
 from jaxpenreg.estimators._penalized import AtAlpha, OverAlphas, Penalized
+from jaxpenreg.estimators._targets import Fits, fit_targets
 from jaxpenreg.estimators._tuning import Splits, TunedRegressor
 
 
@@ -32,14 +32,14 @@ class _DropIn(Regressor, Penalized):
         as_array = get_config().get("sparse_interface") == "sparray"
         return (sparse.csr_array if as_array else sparse.csr_matrix)(np.atleast_2d(self.coef_))
 
-    def _set_fits(self, X: Array, y: Array, fits: list[Fit], options: dict[str, Any]) -> None:
-        self._set_model(X, y, [fit.coef for fit in fits], [fit.intercept for fit in fits])
+    def _set_fits(self, X: Array, y: Array, fits: Fits, options: dict[str, Any]) -> None:
+        self._set_model(X, y, fits.coef, fits.intercept)
         # Proving that the starting point is optimal takes one pass too.
-        self.n_iter_ = one_or_all([max(int(fit.n_iter), 1) for fit in fits])
+        self.n_iter_ = one_or_all(np.maximum(fits.n_iter, 1).tolist())
         values, weights = targets(y).astype(float), options["weights"]
         values -= self.fit_intercept * np.average(values, axis=1, weights=weights, keepdims=True)
         null_objectives = np.average(values * values, axis=1, weights=weights) / 2
-        proven = np.where([fit.converged for fit in fits], max(options["tol"], np.finfo(float).eps), 1)
+        proven = np.where(fits.converged, max(options["tol"], np.finfo(float).eps), 1)
         self.dual_gap_ = one_or_all((proven * null_objectives).astype(X.dtype))
 
 
@@ -75,9 +75,9 @@ class ElasticNet(_DropIn, AtAlpha):
         X, y, design = self._read(X, y, sample_weight)
         options = design | self._penalty() | self._strength()
         with self._solving(X):
-            fits = [jaxpenreg.fit(X, target, **options) for target in targets(y)]
+            fits = fit_targets(X, targets(y), **options)
         self._set_fits(X, y, fits, options)
-        self._warn_unless([fit.converged for fit in fits])
+        self._warn_unless(fits.converged)
         return self
 
 
@@ -121,7 +121,7 @@ class ElasticNetCV(_DropIn, TunedRegressor, OverAlphas):
             fit = jaxpenreg.fit(X, y, self.alpha_, **(options | {"l1_ratio": self.l1_ratio_}))
         self.alphas_ = alphas[0] if "lambdas" in grid else one_or_all(alphas)
         self.mse_path_ = errors.squeeze()
-        self._set_fits(X, y, [fit], options)
+        self._set_fits(X, y, Fits.of([fit]), options)
         return result.converged and fit.converged
 
 
