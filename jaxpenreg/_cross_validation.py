@@ -12,7 +12,7 @@ from jaxpenreg._backends import Backend
 from jaxpenreg._checks import Checks, as_flag, as_floats
 from jaxpenreg._design.tiles import ALL_ROWS, Layout
 from jaxpenreg._dispatch import run
-from jaxpenreg._fitting import layout_moments, trimmed
+from jaxpenreg._fitting import trimmed
 from jaxpenreg._folds import Folds, make_splits
 from jaxpenreg._inputs import (
     STAGEWISE_STEP,
@@ -27,7 +27,7 @@ from jaxpenreg._inputs import (
 )
 from jaxpenreg._metrics import HIGHER_IS_BETTER, Metric, metric_name, read_metric
 from jaxpenreg._options import DEFAULTS, DesignOptions, PathOptions, shared_keywords
-from jaxpenreg._path import start_fitter
+from jaxpenreg._path import with_fitter
 from jaxpenreg._results import CrossValidation
 from jaxpenreg._row_fitter import RowFitter
 from jaxpenreg._scores import choose, score_layout, summarise
@@ -122,15 +122,9 @@ def _trimmed(cv: CrossValidation) -> CrossValidation:
 def _program(
     backend: Backend, job: Job, layouts: Iterable[Layout], metric: Metric, keep: bool, ratio_shape: tuple[int, ...]
 ) -> tuple[CrossValidation, Array]:
-    """The first split of the first layout has all the rows, and is not scored."""
     xp, weights, losses, converged = namespace(job.data.y), [], [], True
     sums = counts = 0
-    for index, layout in enumerate(layouts):
-        moments, skip = layout_moments(backend, job, layout), int(index == 0)
-        if index == 0:
-            fitter = start_fitter(backend, job, layout, moments)
-            if len(layout.train) == 1:
-                continue
+    for fitter, layout, moments, skip in with_fitter(backend, job, layouts):
         if isinstance(fitter, RowFitter):
             held_out = fitter.score(layout, skip, metric, keep)
         else:

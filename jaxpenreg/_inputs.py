@@ -72,11 +72,12 @@ class Effort:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Steps:
-    """A greedy method, its most steps (None: to the end), and the size of a stagewise step."""
+    """A greedy method, its most steps (None: to the end), a stagewise step's size, and the lambda that ends LARS."""
 
     method: str = field(metadata={"static": True})
     limit: int | None = field(metadata={"static": True})
     step: Array
+    floor: Array
 
 
 @jax.tree_util.register_static
@@ -282,4 +283,6 @@ def read_steps(method: str, options: Mapping[str, Any], checks: Checks) -> Steps
     checks.require("step", step, (step > 0) & (step < np.inf), "positive and finite")
     if method == "stagewise" and limit and limit > MAX_STEPS:
         raise ValueError(f"n_steps is {limit}, and the limit is {MAX_STEPS}: every step is kept. Use a larger step.")
-    return Steps(method, limit and min(limit, MAX_STEPS), step)
+    floor = as_scalar("min_lambda", options.get("min_lambda", 0.0))
+    checks.not_negative("min_lambda", floor)
+    return Steps(method, limit and min(limit, MAX_STEPS), step, floor)

@@ -1,6 +1,6 @@
 """The public functions that fit on all rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Unpack
 
 from numpy.typing import ArrayLike
@@ -83,7 +83,13 @@ def fit_path(X: ArrayLike, y: ArrayLike, *, l1_ratio: ArrayLike = 1.0, **options
 
 @shared_keywords
 def lars_path(
-    X: ArrayLike, y: ArrayLike, *, lasso: bool = False, max_steps: int | None = None, **options: Unpack[DesignOptions]
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    lasso: bool = False,
+    max_steps: int | None = None,
+    min_lambda: ArrayLike = 0.0,
+    **options: Unpack[DesignOptions],
 ) -> Path:
     """Least-angle regression, exactly: one row for each knot, from the null model to least squares.
 
@@ -99,9 +105,12 @@ def lars_path(
         y: (n,) response.
         lasso: Drop a column when its coefficient reaches zero, which makes this the path of the lasso.
         max_steps: Stop at this knot. Columns that tie share one.
+        min_lambda: Stop at the first knot at or below this.
     """
     method, checks = "lasso_lars" if as_flag("lasso", lasso) else "lars", Checks()
-    job = read_job(X, y, read_steps(method, {"max_steps": max_steps}, checks), options, checks)
+    job = read_job(
+        X, y, read_steps(method, {"max_steps": max_steps, "min_lambda": min_lambda}, checks), options, checks
+    )
     return trimmed(run(_path_program, job, [ALL_ROWS]))
 
 
@@ -149,15 +158,30 @@ def stepwise_path(
     return trimmed(run(_path_program, job, [ALL_ROWS]))
 
 
-def start_fitter(backend: Backend, job: Job, layout: Layout, moments: Moments | None) -> Fitter | RowFitter:
+def _start_fitter(backend: Backend, job: Job, layout: Layout, moments: Moments | None) -> Fitter | RowFitter:
     if isinstance(job.plan, Grid) and not job.uses_grams:
         return RowFitter(backend, job)
     return (ElasticNetFitter if isinstance(job.plan, Grid) else StepFitter)(backend, job, layout, moments)
 
 
+def with_fitter(
+    backend: Backend, job: Job, layouts: Iterable[Layout]
+) -> Iterator[tuple[Fitter | RowFitter, Layout, Moments | None, int]]:
+    """For each layout that has folds: the job's one fitter, the layout, its moments, and the splits to skip.
+
+    The first split of the first layout has all the rows. It starts the fitter, and is no fold.
+    """
+    for index, layout in enumerate(layouts):
+        moments, skip = layout_moments(backend, job, layout), int(index == 0)
+        if skip:
+            fitter = _start_fitter(backend, job, layout, moments)
+        if len(layout.train) > skip:
+            yield fitter, layout, moments, skip
+
+
 def _path_program(backend: Backend, job: Job, layouts: Iterable[Layout]) -> tuple[Path, Array]:
     (layout,) = layouts
-    fitter = start_fitter(backend, job, layout, layout_moments(backend, job, layout))
+    fitter = _start_fitter(backend, job, layout, layout_moments(backend, job, layout))
     return fitter.path(0), fitter.units.spread[0]
 
 

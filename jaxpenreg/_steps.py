@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxpenreg._arrays import Array, namespace, nonzero
-from jaxpenreg._backends import Backend
+from jaxpenreg._backends import Backend, Output
 from jaxpenreg._design.columns import Columns, GramColumns, RowColumns
 from jaxpenreg._design.moments import Moments, merge
 from jaxpenreg._design.scaling import Units, scale_moments, scale_rows
@@ -30,14 +31,39 @@ _KERNELS: dict[str, Callable[[Lane, Room], Trail]] = {
 _UNLIMITED = 2**31 - 1
 
 
+class Knots(NamedTuple):
+    """S paths in the user's units. Rows after `n_steps` are padding."""
+
+    lambdas: Array  # (S, L)
+    coef: Array  # (S, L, U) for just `columns`
+    intercept: Array  # (S, L)
+    converged: Array  # (S, L)
+    columns: Array  # (S, U), where p marks an unused place
+    n_steps: Array  # (S,)
+
+
+def _settled(finished: Array) -> bool:
+    """Whether there is no call to walk again with more room. Under a trace there is no way to."""
+    return namespace(finished) is not np or finished.all()
+
+
+def _sound(trails: Trail, scaled: Array, steps: Array) -> Array:
+    """Whether the kernel vouches for each of the (S, L, U) rows, which are at these (L,) steps."""
+    ended_well = trails.exact[:, None] | (steps < trails.n_steps[:, None])
+    return trails.finished[:, None] & ended_well & resolvable(namespace(scaled).vecdot(scaled, scaled), 0)
+
+
 class StepFitter:
     def __init__(self, backend: Backend, job: Job, layout: Layout, moments: Moments | None) -> None:
         assert isinstance(job.plan, Steps)
         self._backend, self._job, self._plan = backend, job, job.plan
         self._by_lambda = job.plan.method == "lasso_lars"
         self._rows = None if job.uses_grams else read_rows(job.data)
-        self._lanes, self.units = self._make_lanes(layout, moments, layout.train[:1], job.plan.limit, 0)
-        self._full = self._walk(self._lanes, job.plan.limit)
+        self._lanes, self.units = self._make_lanes(layout, moments, layout.train[:1], job.plan.limit, job.plan.floor)
+        for room in self._rooms(job.plan.limit):
+            self._full = self._walk(self._lanes, room)
+            if _settled(self._full.finished):
+                break
 
         xp, n_steps = namespace(self._full.coef), self._full.n_steps[0]
         self.size = 1 + (int(n_steps) if xp is np else self._full.coef.shape[1] - 1)
@@ -48,13 +74,9 @@ class StepFitter:
 
     def fit(self, layout: Layout, moments: Moments | None, skip: int) -> Fitted:
         xp = namespace(self._knots)
-        # A fold follows the lasso down to the last knot of all the rows, however many steps that takes it.
-        limit, least_lambda = (None, self._knots[-1]) if self._by_lambda else (self._plan.limit, 0)
 
-        def walk(train: Array) -> Fitted:
-            lanes, units = self._make_lanes(layout, moments, train, limit, least_lambda)
-            trails = self._walk(lanes, limit)
-            lane, last = xp.arange(len(train))[:, None], trails.n_steps[:, None]
+        def on_grid(units: Units, trails: Trail) -> Fitted:
+            lane, last = xp.arange(len(trails.coef))[:, None], trails.n_steps[:, None]
             if not self._by_lambda:
                 return self._restore(units, trails, trails.coef[lane, xp.minimum(self._steps, last)])
             rows = xp.minimum(xp.arange(trails.lambdas.shape[1], dtype=last.dtype), last)
@@ -62,7 +84,20 @@ class StepFitter:
             ends = (trails.coef[lane, rows[lane, index]] for index in (place.before, place.after))
             return self._restore(units, trails, place.blend(*ends))
 
-        return self._backend.map_problems(walk, layout.train[skip:], (1, self._job.data.X.shape[1]))
+        # A fold follows the lasso down to the last knot of all the rows, however many steps that takes it.
+        limit, floor = (None, self._knots[-1]) if self._by_lambda else (self._plan.limit, 0)
+        return self._walk_splits(on_grid, layout, moments, skip, limit, floor)
+
+    def own_knots(self, layout: Layout, moments: Moments | None, skip: int) -> Knots:
+        """The same splits' paths, each at its own knots and within the plan's limit."""
+
+        def knots(units: Units, trails: Trail) -> Knots:
+            coef, intercept, columns, _ = self._restore(units, trails, trails.coef)
+            steps = namespace(coef).arange(coef.shape[1])
+            sound = _sound(trails, trails.coef, steps) & units.valid[:, None]
+            return Knots(trails.lambdas, coef, intercept, sound, columns, trails.n_steps)
+
+        return self._walk_splits(knots, layout, moments, skip, self._plan.limit, self._plan.floor)
 
     def path(self, ratio: Array) -> Path:
         xp, method = namespace(self._knots), self._plan.method
@@ -71,8 +106,7 @@ class StepFitter:
         assert fitted.columns is not None
         spoiled = spoiler(self._job.valid & self.units.valid[0], scaled.dtype)
         kkt, explained = self._judge(scaled)
-        ended_well = self._full.exact[0] | (self._steps < self._steps[-1])
-        converged = (spoiled == 0) & self._full.finished[0] & ended_well & resolvable(xp.vecdot(scaled, scaled), 0)
+        converged = (spoiled == 0) & _sound(self._full, scaled[None], self._steps)[0]
         if method != "stagewise":
             converged &= kkt <= default_tol(scaled.dtype) * (1 + abs(scaled).sum(axis=1))
         coef, columns, n_columns = fitted.coef[0], fitted.columns[0], self._job.data.X.shape[1]
@@ -100,7 +134,7 @@ class StepFitter:
         )
 
     def _make_lanes(
-        self, layout: Layout, moments: Moments | None, train: Array, limit: int | None, least_lambda: Array
+        self, layout: Layout, moments: Moments | None, train: Array, limit: int | None, floor: Array
     ) -> tuple[Lane, Units]:
         backend, model, (n_rows, n_columns) = self._backend, self._job.model, self._job.data.X.shape
         xp, count, width = namespace(self._job.data.X), len(train), backend.capacity(n_columns)
@@ -120,31 +154,51 @@ class StepFitter:
         linear, factor, step = (backend.padded(array, (count, width)) for array in (linear, units.terms.l1, step))
         max_steps = xp.full(count, _UNLIMITED if limit is None else limit, np.uint32)
         lanes = Lane(
-            columns, linear, factor, step, xp.full(count, least_lambda, linear.dtype), max_steps, rank.astype(np.uint32)
+            columns, linear, factor, step, xp.full(count, floor, linear.dtype), max_steps, rank.astype(np.uint32)
         )
         return lanes, units
 
-    def _walk(self, lanes: Lane, limit: int | None) -> Trail:
-        _, rank, width = lanes.columns.matrix.shape
-        method, concrete = self._plan.method, namespace(lanes.linear) is np
+    def _walk_splits(
+        self,
+        finish: Callable[[Units, Trail], Output],
+        layout: Layout,
+        moments: Moments | None,
+        skip: int,
+        limit: int | None,
+        floor: Array,
+    ) -> Output:
+        def walk(room: Room, train: Array) -> tuple[Output, Array]:
+            lanes, units = self._make_lanes(layout, moments, train, limit, floor)
+            trails = self._walk(lanes, room)
+            return finish(units, trails), trails.finished
+
+        # All the splits get the same room, so that their results have one shape.
+        for room in self._rooms(limit):
+            output, finished = self._backend.map_problems(
+                functools.partial(walk, room), layout.train[skip:], (1, self._job.data.X.shape[1])
+            )
+            if _settled(finished):
+                break
+        return output
+
+    def _walk(self, lanes: Lane, room: Room) -> Trail:
+        return self._backend.map_lanes(_KERNELS[self._plan.method], lanes, room, n_columns=lanes.linear.shape[1])
+
+    def _rooms(self, limit: int | None) -> list[Room]:
+        """The capacities to try, in order."""
+        method, (_, rank, width) = self._plan.method, self._lanes.columns.matrix.shape
         if method == "stagewise":
             attempts = [self._backend.capacity(limit or 0)]
         elif not self._by_lambda:
             attempts = [min(rank, self._backend.capacity(limit or rank))]
-        elif concrete:
+        elif namespace(self._lanes.linear) is np:
             # Drops make the number of steps unknown. There are few on tall data, and the rest is tried again.
-            first = 3 * rank if self._rows else rank + rank // 4 + 32
+            first = 4 * rank if self._rows else rank + rank // 4 + 32
             attempts = [min(first * 4**k, self._backend.capacity(limit or _UNLIMITED)) for k in range(4)]
         else:
             attempts = [limit or max(4 * rank + 32, 2 * (self._plan.limit or 0))]
-
-        for steps in attempts:
-            # Tied columns share a step, so LARS can enrol more columns than it takes steps.
-            room = Room(steps, rank, min(width, steps + rank * method.endswith("lars")))
-            trails = self._backend.map_lanes(_KERNELS[method], lanes, room, n_columns=width)
-            if not concrete or trails.finished.all():
-                break
-        return trails
+        # Tied columns share a step, so LARS can enrol more columns than it takes steps.
+        return [Room(steps, rank, min(width, steps + rank * method.endswith("lars"))) for steps in attempts]
 
     def _restore(self, units: Units, trails: Trail, scaled: Array) -> Fitted:
         """(S, L, U) scaled coefficients by place, as models in the user's units."""

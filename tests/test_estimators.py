@@ -15,7 +15,7 @@ from sklearn import exceptions, linear_model
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes
 from sklearn.feature_selection import SelectFromModel
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -75,6 +75,17 @@ def test_parameters_and_defaults_are_those_of_scikit_learn(name):
 @pytest.mark.parametrize("name", ["Lasso", "ElasticNet"])
 def test_one_alpha(name, weights, options, target):
     assert_same_as_scikit_learn(name, {"alpha": 0.1, **TIGHT, **options}, X, target, sample_weight=weights)
+
+
+def test_targets_that_share_a_pass_keep_their_own_accuracy_and_checks():
+    scales = np.logspace(-2, 12, 70)
+    targets = (y[:, None] + np.random.default_rng(0).normal(size=(63, 70))) * scales
+    model = Lasso(0.01, **TIGHT).fit(X, targets)
+    for k in (0, 5, 63, 64, 69):
+        expected = reference.fit(X, targets[:, k] / scales[k], 0.01 / scales[k], standardize=False)
+        assert_allclose([*model.coef_[k], model.intercept_[k]] / scales[k], np.append(*expected), atol=1e-8)
+    with pytest.raises(ValueError, match="y reaches"):
+        Lasso().fit(X, np.column_stack([y, 1e-200 * y]))
 
 
 @pytest.mark.parametrize(
@@ -144,6 +155,18 @@ def test_lars(name, options, outputs):
 )
 def test_lars_cross_validation(name, options):
     assert_same_as_scikit_learn(name, options, X, y)
+
+
+@pytest.mark.parametrize("cv", [LeaveOneOut(), TimeSeriesSplit(3)], ids=["several passes", "own rows"])
+@pytest.mark.parametrize("shape", [(63, 8), (15, 28)], ids=str)
+def test_each_fold_s_path_is_the_one_on_its_own_rows(shape, cv):
+    X, y = regression(*shape)
+    weights = np.random.default_rng(0).uniform(1, 2, len(y))
+    model = LassoLarsCV(cv=cv, standardize=True).fit(X, y, sample_weight=weights)
+    for errors, (train, test) in list(zip(model.mse_path_.T, cv.split(X), strict=True))[-3:]:
+        path = jpr.lars_path(X[train], y[train], lasso=True, weights=weights[train])
+        residuals = [path.at(lam=alpha).predict(X[test]) - y[test] for alpha in model.cv_alphas_[::9]]
+        assert_allclose(errors[::9], np.average(np.square(residuals), axis=1, weights=weights[test]), atol=1e-9)
 
 
 def test_jitter_adds_the_same_noise():

@@ -16,6 +16,8 @@ from sklearn.model_selection import LeaveOneOut, ShuffleSplit
 import jaxpenreg as jpr
 from benchmarks.workloads import WORKLOADS, arrays
 from jaxpenreg import reference
+from jaxpenreg._greedy.lane import Room
+from jaxpenreg._steps import StepFitter
 from tests.problems import least_squares, random_options, regression, seeds, worst_violation
 
 METHODS = {
@@ -203,6 +205,28 @@ def test_exact_models_between_knots(seed, share):
         fit = path.at(l1_norm=norm)
         assert_allclose(abs(fit.coef) @ X.std(axis=0), norm, atol=1e-10)
         assert_allclose(path.at(lam=fit.lam).coef, fit.coef, atol=1e-8)
+
+
+@pytest.mark.parametrize("lasso", [False, True])
+def test_min_lambda_stops_at_the_first_knot_that_reaches_it(lasso):
+    whole = jpr.lars_path(X, Y, lasso=lasso)
+    for least, length in ((whole.lambdas[3], 4), (whole.lambdas[3] * 0.999, 5), (1e9, 1)):
+        path = jpr.lars_path(X, Y, lasso=lasso, min_lambda=least)
+        assert path.converged.all()
+        assert_allclose(path.coef, whole.coef[:length])
+    with pytest.raises(ValueError, match="min_lambda must be finite and at least 0"):
+        jpr.lars_path(X, Y, min_lambda=-1)
+
+
+def test_only_some_folds_may_need_more_room(monkeypatch):
+    X, y = regression(15, 130)
+    folds = [(np.arange(3), [14]), (np.arange(14), [14])]
+    expected = jpr.cross_validate(X, y, method="lasso_lars", folds=folds)
+    rooms = StepFitter._rooms
+    monkeypatch.setattr(StepFitter, "_rooms", lambda self, limit: [Room(8, 16, 24), *rooms(self, limit)])
+    cv = jpr.cross_validate(X, y, method="lasso_lars", folds=folds)
+    assert cv.converged
+    assert_allclose(cv.fold_scores, expected.fold_scores)
 
 
 def test_nothing_is_clamped_or_interpolated_silently():

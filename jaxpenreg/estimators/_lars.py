@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from jaxpenreg._arrays import Array
 from jaxpenreg._checks import as_count, as_flag
 from jaxpenreg.estimators._base import Regressor, as_strength, one_or_all, parameters, targets
-from jaxpenreg.estimators._segments import Segments, follow, follow_positive
+from jaxpenreg.estimators._segments import Segments, follow, follow_folds, follow_positive
 from jaxpenreg.estimators._tuning import Splits, TunedRegressor
 
 
@@ -26,11 +26,14 @@ class _DropIn(Regressor):
 
     method: ClassVar[str] = "lar"
 
-    def _follow(self, X: Array, y: Array, design: dict[str, Any]) -> Segments:
+    def _follow(self, X: Array, y: Array, design: dict[str, Any], alpha: float = 0.0) -> Segments:
+        """The path down to `alpha`."""
         max_steps = as_count("max_iter", self.max_iter, 0)
         if as_flag("positive", self.positive):
-            return follow_positive(X, y, max_steps=max_steps, **design)
-        return follow(X, y, lasso=self.method == "lasso", max_steps=max_steps, **design)
+            return follow_positive(X, y, max_steps=max_steps, **design).down_to(alpha)
+        return follow(X, y, lasso=self.method == "lasso", max_steps=max_steps, min_lambda=alpha, **design).down_to(
+            alpha
+        )
 
     def _set_paths(self, X: Array, y: Array, paths: list[Segments]) -> None:
         self._set_model(X, y, [path.coef[-1] for path in paths], [path.intercept[-1] for path in paths])
@@ -57,7 +60,7 @@ class _OnePath(_DropIn):
             high = as_strength("jitter", self.jitter)
             responses = responses + check_random_state(self.random_state).uniform(high=high, size=responses.shape[1])
         with self._solving(X):
-            paths = [self._follow(X, response, design) for response in responses]
+            paths = [self._path(X, response, design) for response in responses]
         self._set_paths(X, y, paths)
         if not as_flag("fit_path", self.fit_path):
             del self.active_, self.coef_path_
@@ -67,6 +70,10 @@ class _OnePath(_DropIn):
             self.intercept_ = np.atleast_1d(self.intercept_) if self.fit_intercept else 0.0
         self._warn_unless([path.exact.all() for path in paths])
         return self
+
+    def _path(self, X: Array, y: Array, design: dict[str, Any]) -> Segments:
+        """One target's path, which ends at its model."""
+        raise NotImplementedError
 
 
 @parameters
@@ -85,7 +92,7 @@ class Lars(_OnePath):
 
     n_nonzero_coefs: int = 500
 
-    def _follow(self, X: Array, y: Array, design: dict[str, Any]) -> Segments:
+    def _path(self, X: Array, y: Array, design: dict[str, Any]) -> Segments:
         most = as_count("n_nonzero_coefs", self.n_nonzero_coefs)
         path = follow(X, y, lasso=False, max_steps=most, **design)
         return path.first(int(np.flatnonzero(np.count_nonzero(path.coef, axis=1) <= most)[-1]) + 1)
@@ -110,9 +117,8 @@ class LassoLars(_OnePath):
 
     method: ClassVar[str] = "lasso"
 
-    def _follow(self, X: Array, y: Array, design: dict[str, Any]) -> Segments:
-        alpha = as_strength("alpha", self.alpha)
-        return super()._follow(X, y, design).down_to(alpha)
+    def _path(self, X: Array, y: Array, design: dict[str, Any]) -> Segments:
+        return self._follow(X, y, design, as_strength("alpha", self.alpha))
 
 
 @parameters
@@ -136,25 +142,34 @@ class LarsCV(_DropIn, TunedRegressor):
 
     def _tune(self, X: Array, y: Array, folds: Splits, design: dict[str, Any]) -> Any:
         weights, most = design["weights"], as_count("max_n_alphas", self.max_n_alphas)
-
-        def rows(index: Array) -> tuple[Array, Array, Array | None]:
-            return X[index], y[index], None if weights is None else weights[index]
-
-        def follow_fold(X: Array, y: Array, weights: Array | None) -> Segments:
-            return self._follow(X, y, design | {"weights": weights})
-
-        whole, paths = self._follow(X, y, design), [follow_fold(*rows(train)) for train, _ in folds]
-        knots = np.unique(np.concatenate([path.alphas for path in paths]))
+        whole, paths = self._follow_folds(X, y, folds, design)
+        knots = np.unique(np.concatenate([path.alphas for path, _ in paths]))
         self.cv_alphas_ = knots[:: max(len(knots) // most, 1)]
-        self.mse_path_ = np.column_stack(
-            [
-                path.mean_squared_errors(*rows(test), self.cv_alphas_)
-                for path, (_, test) in zip(paths, folds, strict=True)
-            ]
-        )
+        errors = [
+            path.mean_squared_errors(X[test].take(columns, axis=1), y[test], _part(weights, test), self.cv_alphas_)
+            for (path, columns), (_, test) in zip(paths, folds, strict=True)
+        ]
+        self.mse_path_ = np.column_stack(errors)
         self._choose_alpha(self.cv_alphas_[::-1], self.mse_path_[::-1])
         self._set_paths(X, y, [whole.down_to(self.alpha_)])
-        return all(path.down_to(self.alpha_).exact.all() for path in (whole, *paths))
+        return whole.exact_to(self.alpha_) and all(path.exact_to(self.alpha_) for path, _ in paths)
+
+    def _follow_folds(
+        self, X: Array, y: Array, folds: Splits, design: dict[str, Any]
+    ) -> tuple[Segments, list[tuple[Segments, Array]]]:
+        if not as_flag("positive", self.positive):
+            max_steps = as_count("max_iter", self.max_iter, 0)
+            return follow_folds(X, y, folds, lasso=self.method == "lasso", max_steps=max_steps, **design)
+        # Each positive path has an extra row of its own, so the folds share nothing.
+        whole, columns = self._follow(X, y, design), np.arange(X.shape[1])
+        return whole, [
+            (self._follow(X[train], y[train], design | {"weights": _part(design["weights"], train)}), columns)
+            for train, _ in folds
+        ]
+
+
+def _part(weights: Array | None, rows: Array) -> Array | None:
+    return None if weights is None else weights[rows]
 
 
 @parameters

@@ -1,12 +1,25 @@
 """A LARS path as scikit-learn uses it: cut at any alpha, scored at any alpha, and perhaps held positive."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import jaxpenreg
 from jaxpenreg._arrays import Array
+from jaxpenreg._backends import Backend
+from jaxpenreg._checks import Checks
+from jaxpenreg._design.tiles import ALL_ROWS, Layout
+from jaxpenreg._dispatch import run
+from jaxpenreg._fitting import trimmed
+from jaxpenreg._folds import make_splits
+from jaxpenreg._inputs import Job, read_job, read_steps
 from jaxpenreg._knots import at_lambdas
+from jaxpenreg._options import DEFAULTS
+from jaxpenreg._path import with_fitter
+from jaxpenreg._results import Path
+from jaxpenreg._steps import Knots, StepFitter
+from jaxpenreg.estimators._tuning import Splits
 
 
 class Segments(NamedTuple):
@@ -30,6 +43,10 @@ class Segments(NamedTuple):
         models = np.vstack([models[:count], place.blend(models[place.before], models[place.after])])
         return Segments(np.append(self.alphas[:count], alpha), models[:, :-1], models[:, -1], self.exact[: count + 1])
 
+    def exact_to(self, alpha: float) -> bool:
+        """Whether every model that `down_to` would use is exact."""
+        return bool(self.exact[: np.count_nonzero(self.alphas > alpha) + 1].all())
+
     def active(self) -> list[int]:
         """The last model's columns, in the order in which they last entered."""
         used = self.coef != 0
@@ -50,9 +67,44 @@ class Segments(NamedTuple):
         return ((1 - share) ** 2 * squares[before] + cross + share**2 * squares[after]) / len(y)
 
 
-def follow(X: Array, y: Array, *, lasso: bool, max_steps: int, **design: Any) -> Segments:
-    path = jaxpenreg.lars_path(X, y, lasso=lasso, max_steps=max(max_steps, 1), **design)
-    return Segments(path.lambdas, path.coef, path.intercept, path.converged).first(max_steps + 1)
+def follow(X: Array, y: Array, *, lasso: bool, max_steps: int, **options: Any) -> Segments:
+    return _segments(jaxpenreg.lars_path(X, y, lasso=lasso, max_steps=max(max_steps, 1), **options)).first(
+        max_steps + 1
+    )
+
+
+def _segments(path: Path) -> Segments:
+    return Segments(path.lambdas, path.coef, path.intercept, path.converged)
+
+
+class _Run(NamedTuple):
+    whole: Path
+    folds: list[Knots]
+    converged: Array = np.True_  # The estimator warns, in its own words.
+
+
+def follow_folds(
+    X: Array, y: Array, folds: Splits, *, lasso: bool, max_steps: int, **design: Any
+) -> tuple[Segments, list[tuple[Segments, Array]]]:
+    """From one pass over the rows: the path on all of them, and each fold's path on the columns that come with it."""
+    checks = Checks()
+    plan = read_steps("lasso_lars" if lasso else "lars", {"max_steps": max(max_steps, 1)}, checks)
+    job = read_job(X, y, plan, DEFAULTS | design, checks)
+    result, paths = run(_program, job, [ALL_ROWS, *make_splits(folds, None, None, job.data, job.task)]), []
+    for batch in result.folds:
+        for alphas, coef, intercept, exact, columns, n_steps in zip(*batch, strict=True):
+            n_used = np.count_nonzero(columns < X.shape[1])
+            path = Segments(alphas, coef[:, :n_used], intercept, exact).first(min(n_steps, max_steps) + 1)
+            paths.append((path, columns[:n_used]))
+    return _segments(trimmed(result.whole)).first(max_steps + 1), paths
+
+
+def _program(backend: Backend, job: Job, layouts: Iterable[Layout]) -> tuple[_Run, Array]:
+    folds = []
+    for fitter, layout, moments, skip in with_fitter(backend, job, layouts):
+        assert isinstance(fitter, StepFitter)
+        folds.append(fitter.own_knots(layout, moments, skip))
+    return _Run(fitter.path(0), folds), fitter.units.spread[0]
 
 
 def follow_positive(X: Array, y: Array, *, max_steps: int, **design: Any) -> Segments:
