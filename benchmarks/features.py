@@ -79,7 +79,7 @@ def logistic(X: np.ndarray, y: np.ndarray) -> Pair:
     labels = y > np.median(y)
     alpha = strength(X, labels)
     ours = estimators.ElasticNetClassifier(alpha, l1_ratio=1, standardize=False)
-    solver = "newton-cd-gram" if X.shape[1] < 100 else "newton-cd"
+    solver = "newton-cd-gram" if X.shape[1] < 100 else "newton-cd"  # The faster of the two.
     peer = linear_model.LogisticRegression(alpha=alpha * len(y), l1_ratio=1, solver=solver)
     return partial(ours.fit, X, labels), partial(peer.fit, X, labels)
 

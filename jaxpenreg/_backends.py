@@ -147,7 +147,7 @@ class Host(contextlib.ExitStack):
         count, n_ratios, n_columns = penalties.l1.shape
         n_lambdas, slots = lambdas.shape[1], self._slots(n_ratios, n_columns)
         # Every size is padded, so that one compiled solver serves many fold counts, grids and widths.
-        size, calls = self.capacity(n_columns), -(-count // slots)
+        size, calls = bucket(n_columns, 16 if n_columns <= 16 else 32), -(-count // slots)
         gram = self.padded(problems.gram, (calls * slots, size, size))
         vectors = np.zeros((calls * slots, 1 + len(penalties) * n_ratios, size))
         vectors[:count, :, :n_columns] = np.concatenate([problems.linear[:, None], *penalties], axis=1)

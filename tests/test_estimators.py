@@ -88,6 +88,12 @@ def test_targets_that_share_a_pass_keep_their_own_accuracy_and_checks():
         Lasso().fit(X, np.column_stack([y, 1e-200 * y]))
 
 
+@pytest.mark.usefixtures("x64")
+def test_targets_on_the_accelerator_route(monkeypatch):
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    assert_same_as_scikit_learn("Lasso", {"alpha": 0.1, **TIGHT}, X, np.column_stack([y, y**2 / 9]))
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [

@@ -1,9 +1,12 @@
 """Under `jit` and `vmap`, and in each precision."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import jaxprs_in_params
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import TimeSeriesSplit
 
@@ -52,6 +55,18 @@ def test_vmap_over_data_and_lambda():
     assert_allclose(fits.coef, [reference.fit(*item).coef for item in zip(Xs, ys, lams, strict=True)], atol=1e-9)
     assert_allclose(jax.vmap(jpr.Fit.predict)(fits, Xs)[1], jpr.fit(Xs[1], ys[1], 0).predict(Xs[1]))
     assert "float64[3, 8]" in repr(fits)
+
+
+@pytest.mark.parametrize("function", [functools.partial(jpr.fit, lam=0.1), jpr.lars_path], ids=["fit", "lars"])
+def test_vmap_leaves_each_problem_its_own_loops_on_a_cpu(function):
+    def conditions(jaxpr):
+        for equation in jaxpr.eqns:
+            if equation.primitive.name == "while":
+                yield equation.params["cond_jaxpr"].out_avals[0].shape
+            for inner in jaxprs_in_params(equation.params):
+                yield from conditions(inner)
+
+    assert set(conditions(jax.make_jaxpr(jax.vmap(function, (None, 0)))(X, np.array([Y, Y])).jaxpr)) == {()}
 
 
 @pytest.mark.usefixtures("x64")
