@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import jax
 
-from jaxpenreg.cli._arguments import parser
+from jaxpenreg.cli._arguments import parser, with_flags
 from jaxpenreg.cli._terminal import note
 
 _RESTORE_TERMINAL = b"\r\x1b[2K\x1b[?25h"
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: note(str(message), "warning")
+            warnings.showwarning = lambda message, *_, **__: note(with_flags(str(message)), "warning")
             COMMANDS[options.command](options)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         note(f"Out of memory. {error}", "error")
     except (ValueError, TypeError) as error:
-        note(str(error), "error")
+        note(with_flags(str(error)), "error")
     else:
         return 0
     return 1

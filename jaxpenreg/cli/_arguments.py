@@ -1,12 +1,19 @@
 """The commands and their options."""
 
 import argparse
+import re
 from typing import NoReturn
 
 from jaxpenreg import __version__
 from jaxpenreg._families import FAMILIES
 from jaxpenreg._inputs import STEP_OPTIONS
 from jaxpenreg.cli._terminal import note
+
+ELASTIC_NET = ("l1_ratio", "lambdas", "n_lambdas", "lambda_min_ratio", "tol", "max_iter", "grouped", "ties")
+# The options that go to the library as they are.
+KEYWORDS = (*ELASTIC_NET, "max_steps", "step", "standardize", "intercept", "folds", "metric", "seed")
+_FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*KEYWORDS, "weights", "groups", "strata")}
+_FLAGS |= {limit: "--max-steps" for limit, *_ in STEP_OPTIONS.values()}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -136,3 +143,11 @@ def numbers(text: str) -> list[float]:
 
 def _count_or_name(text: str) -> int | str:
     return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+def with_flags(message: str) -> str:
+    """A message of the library's, with flags in place of the keywords that it starts with or quotes."""
+    message = re.sub(r"family='(\w+)'", r"--family \1", message)
+    keywords = "|".join(_FLAGS)
+    pattern = rf"^({keywords})(?= (?:must|is|applies|leaves|holds|shapes) )|`({keywords})`"
+    return re.sub(pattern, lambda found: _FLAGS[found[1] or found[2]], message)

@@ -17,7 +17,7 @@ from jaxpenreg import _storage
 from jaxpenreg._inputs import STEP_OPTIONS
 from jaxpenreg._results import CrossValidation, Fit, Path
 from jaxpenreg.cli import _report
-from jaxpenreg.cli._arguments import parser
+from jaxpenreg.cli._arguments import ELASTIC_NET, KEYWORDS, parser
 from jaxpenreg.cli._cells import Cells
 from jaxpenreg.cli._features import Training, prepare
 from jaxpenreg.cli._header import Header, tidy
@@ -26,7 +26,6 @@ from jaxpenreg.cli._recipe import Recipe, Variable, prepare_new
 from jaxpenreg.cli._stream import Stream, open_stream
 from jaxpenreg.cli._tables import Table
 
-_ELASTIC_NET = ("l1_ratio", "lambdas", "n_lambdas", "lambda_min_ratio", "tol", "max_iter", "grouped", "ties")
 _PATHS: dict[str, Callable[..., Path]] = {
     "elastic_net": jpr.fit_path,
     "lars": jpr.lars_path,
@@ -124,8 +123,7 @@ def _keywords(
     options: Namespace, header: Header, recipe: Recipe, family: str, by_row: dict[str, Any]
 ) -> dict[str, Any]:
     """The library's keywords for the options that were given."""
-    names = (*_ELASTIC_NET, "max_steps", "step", "standardize", "intercept", "folds", "metric", "seed")
-    keywords = {name: getattr(options, name) for name in names if getattr(options, name, None) is not None}
+    keywords = {name: getattr(options, name) for name in KEYWORDS if getattr(options, name, None) is not None}
     keywords |= by_row
     if isinstance(options.l1_ratio, list) and len(options.l1_ratio) == 1:
         keywords["l1_ratio"] = options.l1_ratio[0]
@@ -138,7 +136,7 @@ def _keywords(
         keywords["penalty_factor"] = [float(item.name not in free) for item in variables for _ in item.feature_names]
 
     own = STEP_OPTIONS.get(options.method, ())
-    foreign = [*_ELASTIC_NET, "family", "offset", "strata", "penalty_factor"] if own else ["max_steps"]
+    foreign = [*ELASTIC_NET, "family", "offset", "strata", "penalty_factor"] if own else ["max_steps"]
     for name in keywords.keys() & {*foreign, *["step"] * ("step" not in own)}:
         flag = {"penalty_factor": "unpenalized", "family": f"family {family}"}.get(name, name)
         raise ValueError(f"--{flag.replace('_', '-')} does not apply to --method {options.method}.")
@@ -152,7 +150,6 @@ def _keywords(
 def _in_terms_of_the_file(message: str, table: Table, training: Training) -> str:
     """A message of the library's, with the file's names and lines in place of arguments and indices."""
     message = re.sub(r"at row (\d+)", lambda row: f"in {table.place(training.rows[int(row[1])])}", message)
-    message = re.sub(r"family='(\w+)'", r"--family \1", message)
     names = training.recipe.feature_names
     message = re.sub(r"^Column (\d+) of X", lambda column: f"Column {names[int(column[1])]!r}", message)
     return re.sub(r"^y\b", lambda _: f"The target {training.recipe.targets[0]!r}", message)

@@ -30,6 +30,8 @@ def find_roles(header: Header, targets: list[str], options: Namespace) -> dict[s
         for role in ("event", "weights", "offset", "groups", "strata", "folds")
         if isinstance(getattr(options, role, None), str)
     }
+    if options.event_value is not None and "event" not in special:
+        raise ValueError("--event-value applies only with --event.")
     for role, name in special.items():
         if name in targets:
             raise ValueError(f"Column {name!r} cannot be both --target and --{role}.")
@@ -47,8 +49,11 @@ def prepare(cells: Cells, options: Namespace) -> Training:
         raise ValueError(f"Only --family gaussian takes several targets, but there are {listed(targets)}.")
 
     required = {name: _outcome(cells, name, family) for name in targets}
-    for role, name in special.items():
-        required[name] = cells.numbers(name) if role in ("weights", "offset") else cells.labels(name)
+    by_row = {
+        role: cells.numbers(name) if role in ("weights", "offset") else cells.labels(name)
+        for role, name in special.items()
+    }
+    required |= {special[role]: values for role, values in by_row.items()}
     for name in targets:
         if family == "multinomial":
             _note_twins(name, sorted_levels(required[name]))
@@ -68,7 +73,7 @@ def prepare(cells: Cells, options: Namespace) -> Training:
         elif values[0] in (0, 1) and len(values) > 2 and (np.diff(values) == 1).all():
             note(f"Column {name!r} counts the rows. If it is not meant as a feature, leave it out with --drop.")
 
-    by_row = {role: required[name][rows] for role, name in special.items()}
+    by_row = {role: values[rows] for role, values in by_row.items()}
     outcomes = [required[name][rows] for name in targets]
     if family == "cox":
         outcomes.append(_events(by_row.pop("event"), special["event"], options.event_value))
@@ -165,7 +170,8 @@ def _refuse_totals(cells: Cells, columns: dict[str, Array]) -> None:
     numbers = [values for values in columns.values() if values.dtype != object and np.isfinite(values[-1])]
     telling = [values for values in numbers if np.count_nonzero(np.nan_to_num(values[:-1])) > 3]
     if telling and all(np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3, atol=0) for values in telling):
-        raise ValueError(f"{cells.table.place(cells.table.n_rows - 1)} holds the totals of the rows above. Delete it.")
+        place = cells.table.place(cells.table.n_rows - 1)
+        raise ValueError(f"{place} holds the totals of the rows above. Delete it or, if it is data, move it up.")
 
 
 def _learn(name: str, values: Array) -> tuple[Variable, Array]:

@@ -124,7 +124,9 @@ def test_text_from_a_file_stays_text(run):
         ("cv table.csv -t y --save absent/model", "no such folder"),
         ("cv table.csv -t y --plot figure.txt", "must end in .png"),
         ("cv table.csv -t y --weights size", "in table.csv, line 3"),
-        ("cv table.csv -t y --folds 61", "folds must be"),
+        ("cv table.csv -t y --folds 61", "--folds must be"),
+        ("cv table.csv -t y --method stepwise --max-steps 0", "--max-steps must be"),
+        ("cv table.csv -t y --event-value dead", "only with --event"),
         ("cv table.csv -t y --drop size,price,région,open", "no column left"),
         ("cv table.csv -t y --family cox", "--event"),
         ("path table.csv -t y --method lars --l1-ratio 0.5", "--l1-ratio does not apply to --method lars"),
@@ -139,7 +141,16 @@ def test_an_error_is_one_line(refusal, arguments, cause):
 
 def test_usage_errors_and_warnings_are_one_line(run, refusal):
     assert "--target" in refusal("cv", "table.csv", status=2)
-    assert run(*CV, "--max-iter", 1).err.startswith("warning: The solver did not reach")
+    (line,) = run(*CV, "--max-iter", 1).err.splitlines()
+    assert line.startswith("warning: The solver did not reach")
+    assert "Raise --max-iter" in line
+
+
+def test_one_column_may_have_two_roles(run):
+    sizes = 0.5 + np.arange(60) % 3
+    TABLE.assign(batch=sizes).to_csv("table.csv", index=False)
+    found = run(*CV, "--weights", "batch", "--folds", "batch", "--json").json
+    assert_allclose(found["mean"], jpr.cross_validate(X, Y, weights=sizes, folds=sizes).mean)
 
 
 @pytest.fixture
