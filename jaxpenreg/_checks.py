@@ -94,7 +94,10 @@ def as_labels(name: str, value: Any, n_rows: int) -> tuple[Array, Array]:
         distinct, codes = np.unique(labels, return_inverse=True)
     except TypeError as error:
         raise ValueError(f"{name} must hold labels of one kind: {error}") from error
-    return np.array(distinct.tolist()) if distinct.dtype == object else distinct, codes
+    distinct = np.array(distinct.tolist()) if distinct.dtype == object else distinct
+    if distinct.dtype.kind == "f":
+        Checks().finite(name, distinct[codes])
+    return distinct, codes
 
 
 def _is_absent(label: Any) -> bool:

@@ -325,6 +325,11 @@ def test_one_warning_that_either_filter_catches(kind):
             model.fit(X, y)
 
 
+def test_a_missing_target_is_placed():
+    with pytest.raises(ValueError, match="y must be finite, but is nan at row 5"):
+        Lasso().fit(X, np.where(np.arange(len(X)) == 5, np.nan, 1))
+
+
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [

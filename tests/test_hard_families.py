@@ -140,7 +140,10 @@ ONES, CYCLE = np.ones(60), np.arange(60) % 3
     ("y", "options", "message"),
     [
         (CYCLE, {"family": "binomial"}, "two labels.*0, 1, 2.*multinomial"),
-        (np.r_[CYCLE[1:] % 2, np.inf], {"family": "binomial"}, "two labels.*inf at row 59"),
+        (np.r_[CYCLE[1:] % 2, -1], {"family": "binomial"}, "two labels.*-1 at row 59"),
+        (["no", "yes"] * 29 + ["Yes", "no"], {"family": "binomial"}, "two labels.*Yes at row 58"),
+        (np.where(CYCLE, 1, np.inf), {"family": "binomial"}, "y must be finite, but is inf at row 0"),
+        ([1, 2, np.inf] * 20, {"family": "multinomial"}, "y must be finite, but is inf at row 2"),
         (np.column_stack([CYCLE, ONES]), {"family": "binomial"}, "successes / trials with weights=trials"),
         (np.eye(3)[CYCLE] * 4, {"family": "multinomial"}, "divide counts by their row's total"),
         (pd.Series(CYCLE, dtype="string").mask(CYCLE == 2), {"family": "binomial"}, "is <NA> at row 2"),

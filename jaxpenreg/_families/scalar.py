@@ -39,11 +39,13 @@ class Binomial(Family):
             if len(labels) == 2 and not (shares and (labels % 1).any()):
                 y, classes = codes, tuple(labels.tolist())
             elif not shares:
-                row = (codes == np.bincount(codes).argmin()).argmax()
+                # A number out of range, or else the rarest label, is the likeliest mistake.
+                odd = (labels < 0) | (labels > 1) if labels.dtype.kind in "iuf" else -np.bincount(codes)
+                row = odd[codes].argmax()
+                advice = f" It is {labels[codes[row]]} at row {row}. For more classes, use family='multinomial'."
                 raise ValueError(
                     f"y must hold two labels, or proportions from 0 to 1, but its values are {listed(labels)}."
-                    + f" The rarest is {labels[codes[row]]} at row {row}."
-                    + " For more classes, use family='multinomial'." * (len(labels) > 2)
+                    + advice * (len(labels) > 2)
                 )
         return super().read(y, n_rows, checks)[0], classes
 

@@ -67,9 +67,11 @@ class Estimator(BaseEstimator):
         try:
             return validate_data(self, X, *y, accept_sparse=self._takes_sparse and ["csr", "csc"], **rules)
         except (TypeError, ValueError) as error:
-            # scikit-learn does not say which column of a frame holds text.
+            # scikit-learn does not say which column of a frame holds text, or which row of y is missing.
             try:
                 read_frame(X)
+                for target in map(np.asarray, y):
+                    Checks().finite("y", target if target.dtype.kind == "f" else 0)
             except ValueError as cause:
                 raise ValueError(f"{error}\n{cause}") from None
             raise
