@@ -1,5 +1,6 @@
 """Compilation, memory and threads."""
 
+import gc
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,10 +53,28 @@ def test_working_memory_is_below_one_copy_of_x(convert, options, monkeypatch):
     assert peak < X.nbytes
 
 
-def test_calls_from_several_threads_agree_with_serial_ones_and_restore_blas():
-    problems = [regression(4001, 140, seed) for seed in range(4)]
+@pytest.mark.parametrize("shape", [(4001, 140), (20, 300)], ids=["from a Gram", "from the rows"])
+def test_calls_from_several_threads_agree_with_serial_ones_and_restore_blas(shape):
+    problems = [regression(*shape, seed) for seed in range(4)]
     expected = [jpr.cross_validate(*problem).mean for problem in problems]
     before = threadpool_info()
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(lambda problem: jpr.cross_validate(*problem).mean, problems)), expected)
     assert threadpool_info() == before
+
+
+@pytest.mark.parametrize("shape", [(60, 70), (20, 300)], ids=["from a Gram", "from the rows"])
+def test_repeated_fits_keep_nothing(shape):
+    def held_after(seeds):
+        for seed in seeds:
+            jpr.fit(*regression(*shape, seed), 1.0)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0], len(jax.live_arrays())
+
+    held_after([0])
+    tracemalloc.start()
+    (bytes_before, arrays_before), (bytes_after, arrays_after) = held_after(range(20)), held_after(range(20, 100))
+    tracemalloc.stop()
+    # One kept coefficient vector for each fit would be more.
+    assert bytes_after - bytes_before < 80 * 8 * shape[1]
+    assert arrays_after == arrays_before
