@@ -16,6 +16,7 @@ from jaxpenreg._design.tiles import Layout
 from jaxpenreg._fitting import Fitted, make_path, read_limits, spoiler
 from jaxpenreg._grid import choose_lambdas
 from jaxpenreg._inputs import Grid, Job
+from jaxpenreg._least_squares import from_rows
 from jaxpenreg._penalties import ElasticNet, is_free
 from jaxpenreg._results import Path
 from jaxpenreg._solver.certificate import resolvable
@@ -74,6 +75,9 @@ class ElasticNetFitter:
         models = self._full or solve(self._backend, self._job, self.lambdas, self._problem, self.units)
         coef, intercept, converged, kkt, n_iter, explained = (array[0, ratio].copy() for array in models)
         xp, lambdas, l1_ratio = namespace(coef), self.lambdas[ratio].copy(), self.l1_ratios[ratio]
+        free: Array = np.flatnonzero(lambdas * self.units.terms.l1.any() == 0) if xp is np else []
+        if len(free) and (exact := from_rows(self._job, self.units, self._problem.gram, coef[free[0]])):
+            (coef[free], intercept[free], explained[free]), converged[free] = exact, True
         return make_path(
             self._job,
             self.units,

@@ -168,17 +168,42 @@ def test_no_penalty_on_dependent_columns_gives_the_least_squares_fitted_values(s
     assert_allclose(jpr.fit(X, y, 0).predict(X), X @ coef + intercept, atol=1e-8)
 
 
-def test_longley_to_ten_digits():
-    table = pd.read_csv(data_file("nist/longley.csv"))
-    certified = json.loads(data_file("nist/certified.json").read_text())["longley"]["beta"]
-    fit = jpr.fit(table.drop(columns="y"), table["y"], 0)
-    assert_allclose(np.r_[fit.intercept, fit.coef], certified, rtol=1e-10)
+@pytest.mark.parametrize(
+    ("name", "digits"),
+    [
+        ("longley", 10),
+        ("filip", 6),
+        ("wampler1", 8),
+        ("wampler2", 11),
+        ("wampler3", 8),
+        ("wampler4", 7),
+        ("wampler5", 5),
+    ],
+)
+def test_no_penalty_gives_the_certified_digits(name, digits):
+    table = pd.read_csv(data_file(f"nist/{name}.csv"))
+    certified = json.loads(data_file("nist/certified.json").read_text())[name]["beta"]
+    X = table.drop(columns="y").to_numpy(float) ** (1 if name == "longley" else np.arange(1, len(certified)))
+    fit, with_ones = jpr.fit(X, table["y"], 0), jpr.fit(np.insert(X, 0, 1, axis=1), table["y"], 0, intercept=False)
+    assert_allclose([np.r_[fit.intercept, fit.coef], with_ones.coef], [certified] * 2, rtol=10.0**-digits)
+
+
+def test_no_penalty_finds_a_signal_between_columns_that_a_gram_cannot_tell_apart(monkeypatch):
+    monkeypatch.setattr("jaxpenreg._least_squares._NUMBERS_AT_ONCE", 1)
+    X, y = regression()
+    close = np.column_stack([X[:, 7] + 1e-9 * X[:, 0], X[:, 1:], 2 * X[:, 1], np.ones(60)])
+    options = {"weights": np.arange(60) % 4, "offset": X[:, 5] ** 2, "lambdas": [0, 1]}
+    path, expected = jpr.fit_path(close, y, **options), jpr.fit_path(X, y, **options)
+    assert_allclose(path[0].predict(close, offset=0 * y), expected[0].predict(X, offset=0 * y), atol=1e-4)
+    assert_allclose(path.deviance_ratio[0], expected.deviance_ratio[0], rtol=1e-6)
+    assert path.n_nonzero[0] == 8
+    assert_allclose(jpr.fit_path(close, y, penalty_factor=0, **options).deviance_ratio, path.deviance_ratio[0])
 
 
 def test_columns_too_collinear_for_a_gram_matrix_are_not_called_converged():
     table = pd.read_csv(data_file("nist/filip.csv"))
     with pytest.warns(jpr.ConvergenceWarning, match="collinear"):
-        assert not jpr.fit(table[["x"]].to_numpy() ** np.arange(1, 11), table["y"], 0).converged
+        assert not jpr.summarize([(table[["x"]].to_numpy() ** np.arange(1, 11), table["y"])]).fit(0).converged
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, int, np.float16, np.float32, object])

@@ -47,7 +47,8 @@ def fit_targets(X: Array, targets: Array, *, lam: float, l1_ratio: Any, **option
     checks = Checks()
     job = read_job(X, targets[0], read_point(lam, one_ratio(l1_ratio), checks), DEFAULTS | options, checks)
     checks.finite("y", targets.T)
-    if not job.uses_grams:
+    # Without a penalty, `fit` may have to finish from the rows.
+    if not job.uses_grams or lam == 0:
         return Fits.of([jaxpenreg.fit(X, target, lam, l1_ratio=l1_ratio, **options) for target in targets])
 
     step, parts = max(_TARGETS_IN_A_PASS, X.shape[1]), []
