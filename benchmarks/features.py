@@ -178,7 +178,7 @@ def main() -> None:
     print("| feature | data | warm ms | first call ms | scikit-learn ms | speed-up |\n|---|---|--:|--:|--:|--:|")
     # The processes are forked from one that has done the imports, and nothing else.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.features"])
+    context.set_forkserver_preload(["jaxpenreg.estimators", "sklearn.linear_model", "pandas"])
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as processes:
         for rows in processes.map(partial(measure, seconds=arguments.seconds, clock=clock), chosen):
             print(*rows, sep="\n", flush=True)

@@ -108,9 +108,8 @@ def lars_path(
         min_lambda: Stop at the first knot at or below this.
     """
     method, checks = "lasso_lars" if as_flag("lasso", lasso) else "lars", Checks()
-    job = read_job(
-        X, y, read_steps(method, {"max_steps": max_steps, "min_lambda": min_lambda}, checks), options, checks
-    )
+    plan = read_steps(method, {"max_steps": max_steps, "min_lambda": min_lambda}, checks)
+    job = read_job(X, y, plan, options, checks)
     return trimmed(run(_path_program, job, [ALL_ROWS]))
 
 

@@ -43,7 +43,7 @@ class Knots(NamedTuple):
 
 
 def _settled(finished: Array) -> bool:
-    """Whether there is no call to walk again with more room. Under a trace there is no way to."""
+    """False if a lane should be walked again with more room, which a trace cannot do."""
     return namespace(finished) is not np or finished.all()
 
 

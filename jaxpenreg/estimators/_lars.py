@@ -31,9 +31,8 @@ class _DropIn(Regressor):
         max_steps = as_count("max_iter", self.max_iter, 0)
         if as_flag("positive", self.positive):
             return follow_positive(X, y, max_steps=max_steps, **design).down_to(alpha)
-        return follow(X, y, lasso=self.method == "lasso", max_steps=max_steps, min_lambda=alpha, **design).down_to(
-            alpha
-        )
+        path = follow(X, y, lasso=self.method == "lasso", max_steps=max_steps, min_lambda=alpha, **design)
+        return path.down_to(alpha)
 
     def _set_paths(self, X: Array, y: Array, paths: list[Segments]) -> None:
         self._set_model(X, y, [path.coef[-1] for path in paths], [path.intercept[-1] for path in paths])

@@ -68,13 +68,11 @@ class Segments(NamedTuple):
 
 
 def follow(X: Array, y: Array, *, lasso: bool, max_steps: int, **options: Any) -> Segments:
-    return _segments(jaxpenreg.lars_path(X, y, lasso=lasso, max_steps=max(max_steps, 1), **options)).first(
-        max_steps + 1
-    )
+    return _segments(jaxpenreg.lars_path(X, y, lasso=lasso, max_steps=max(max_steps, 1), **options), max_steps)
 
 
-def _segments(path: Path) -> Segments:
-    return Segments(path.lambdas, path.coef, path.intercept, path.converged)
+def _segments(path: Path, max_steps: int) -> Segments:
+    return Segments(path.lambdas, path.coef, path.intercept, path.converged).first(max_steps + 1)
 
 
 class _Run(NamedTuple):
@@ -96,7 +94,7 @@ def follow_folds(
             n_used = np.count_nonzero(columns < X.shape[1])
             path = Segments(alphas, coef[:, :n_used], intercept, exact).first(min(n_steps, max_steps) + 1)
             paths.append((path, columns[:n_used]))
-    return _segments(trimmed(result.whole)).first(max_steps + 1), paths
+    return _segments(trimmed(result.whole), max_steps), paths
 
 
 def _program(backend: Backend, job: Job, layouts: Iterable[Layout]) -> tuple[_Run, Array]:
