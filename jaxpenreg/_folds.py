@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxpenreg._arrays import Array, is_traced, to_numpy
+from jaxpenreg._arrays import Array, is_traced, nonzero, to_numpy
 from jaxpenreg._checks import as_labels
 from jaxpenreg._design.tiles import Data, Split
 from jaxpenreg._inputs import Task
@@ -69,14 +69,30 @@ def _random_ids(
         shuffled[np.lexsort(keys)] = np.arange(n_rows)
     if codes is None:
         return shuffled % int(count)
+    if labels is None:
+        return _by_size(np.bincount(codes), shuffled, count)[codes]
+    members = np.zeros((n_units, labels.max() + 1))
+    np.add.at(members, (codes, labels), 1 if weights is None else weights > 0)
+    return _by_class(members / nonzero(members.sum(axis=0)), shuffled, count)[codes]
 
-    # Large groups first, each to the fold that is smallest so far.
-    sizes, fold_of = np.bincount(codes), np.empty(n_units, int)
-    loads = [(0, fold) for fold in range(count)]
+
+def _by_size(sizes: Array, shuffled: Array, count: int) -> Array:
+    """Each group's fold. Large groups go first, each to the fold that is smallest so far."""
+    fold_of, loads = np.empty(len(sizes), int), [(0, fold) for fold in range(count)]
     for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
         load, fold_of[group] = loads[0]
         heapq.heapreplace(loads, (load + sizes[group], fold_of[group]))
-    return fold_of[codes]
+    return fold_of
+
+
+def _by_class(shares: Array, shuffled: Array, count: int) -> Array:
+    """The same from each group's share of each class: it goes to the fold that has least of its classes so far."""
+    fold_of, loads, sizes = np.empty(len(shares), int), np.zeros((count, shares.shape[1])), np.zeros(count)
+    for group in shuffled[np.argsort(-shares.max(axis=1)[shuffled], kind="stable")]:
+        fold_of[group] = fold = np.lexsort((sizes, loads @ shares[group]))[0]
+        loads[fold] += shares[group]
+        sizes[fold] += 1
+    return fold_of
 
 
 def splits_from_ids(ids: Array) -> list[Split]:

@@ -87,6 +87,18 @@ def test_folds_are_stratified_and_a_lost_class_is_named():
         jpr.cross_validate(X, y, family="binomial", folds=np.arange(66) // 11)
 
 
+def test_folds_of_groups_are_stratified_too():
+    y, groups, seen = np.arange(60) < 6, np.arange(60) // 2, []
+
+    def record(y, prediction, weights):
+        seen.append((y.sum(), len(y)))
+        return 0.0
+
+    for seed in range(10):
+        jpr.cross_validate(X, y, family="binomial", groups=groups, folds=3, seed=seed, n_lambdas=1, metric=record)
+    assert seen == [(2, 20)] * 30
+
+
 def test_scores_match_scikit_learn_and_the_best_auc_is_the_highest():
     _, y = family_problem("binomial")
     options = {"family": "binomial", "folds": np.arange(60) % 3, "weights": RNG.uniform(1, 2, 60), "n_lambdas": 6}
