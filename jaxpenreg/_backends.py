@@ -249,7 +249,7 @@ def _call_compiled(function: Callable[..., Output], pieces: list[tuple[Any, ...]
     with _compiling:
         executable = _executables.pop(key, None)
         if executable is None:
-            with jax.enable_x64(True):
+            with jax.enable_x64(True), jax.disable_jit(False):
                 lowered = jax.jit(lambda *piece: function(*piece, *static)).lower(*pieces[0])
                 # The higher levels take longer to compile and run no faster.
                 executable = lowered.compile({"xla_backend_optimization_level": 1})
@@ -259,7 +259,7 @@ def _call_compiled(function: Callable[..., Output], pieces: list[tuple[Any, ...]
     outputs: list[Any] = [None] * len(pieces)
 
     def call(index: int) -> None:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.disable_jit(False):
             outputs[index] = jax.tree.map(np.asarray, executable(*pieces[index]))
 
     run_tasks(call, len(pieces))

@@ -25,7 +25,7 @@ from jaxpenreg._inputs import (
     read_job,
     read_steps,
 )
-from jaxpenreg._metrics import HIGHER_IS_BETTER, Metric, metric_name, read_metric
+from jaxpenreg._metrics import HIGHER_IS_BETTER, Metric, metric_name, read_metric, require_pairs
 from jaxpenreg._options import DEFAULTS, DesignOptions, PathOptions, shared_keywords
 from jaxpenreg._path import with_fitter
 from jaxpenreg._results import CrossValidation
@@ -136,8 +136,8 @@ def _program(
             sums, counts = sums + held_out.predicted[0], counts + held_out.predicted[1]
 
     weight = xp.concatenate(weights)
-    if xp is np and metric in HIGHER_IS_BETTER and not weight.any():
-        raise ValueError(f"No fold holds out a pair of rows that {metric!r} can compare. Use fewer folds.")
+    if xp is np:
+        require_pairs(metric, weight)
     fold_scores, mean, se = summarise(weight, xp.concatenate(losses))
     # A score that overflows merely rules its model out, as long as others are left.
     scored = xp.isfinite(mean).any() & ~xp.isnan(mean).any()

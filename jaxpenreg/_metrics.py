@@ -47,6 +47,12 @@ def metric_name(metric: Metric) -> str:
     return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
 
 
+def require_pairs(metric: Metric, weight: Array) -> None:
+    """From the folds' concrete weights. Only a metric that compares rows can leave them all 0."""
+    if metric in HIGHER_IS_BETTER and not weight.any():
+        raise ValueError(f"No fold holds out a pair of rows that {metric!r} can compare. Use fewer folds.")
+
+
 def needs_training_rows(metric: Metric, family: Family) -> bool:
     """A few rows have no partial likelihood of their own. They score what they add to the training rows'."""
     return metric == "deviance" and family.name == "cox"

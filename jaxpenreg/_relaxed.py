@@ -16,7 +16,15 @@ from jaxpenreg._design.tiles import ALL_ROWS, Split
 from jaxpenreg._dispatch import warn_unless
 from jaxpenreg._folds import Folds, make_splits
 from jaxpenreg._inputs import Job, one_ratio, read_grid, read_job
-from jaxpenreg._metrics import HIGHER_IS_BETTER, Metric, metric_name, needs_training_rows, read_metric, score
+from jaxpenreg._metrics import (
+    HIGHER_IS_BETTER,
+    Metric,
+    metric_name,
+    needs_training_rows,
+    read_metric,
+    require_pairs,
+    score,
+)
 from jaxpenreg._options import PathOptions, shared_keywords
 from jaxpenreg._path import fit_path
 from jaxpenreg._refits import Models, on_grid, refit, require_concrete, training_rows
@@ -135,8 +143,7 @@ def relaxed_lasso(
 
     scored = [_score(job, metric, blends, *fold) for fold in zip(splits, penalized[1:], relaxed[1:], strict=True)]
     weight, loss = map(np.array, zip(*scored, strict=True))
-    if not weight.any():
-        raise ValueError(f"No fold holds out a pair of rows that {metric!r} can compare. Use fewer folds.")
+    require_pairs(metric, weight)
     fold_scores, mean, se = (array.reshape(*array.shape[:-1], len(blends), -1) for array in summarise(weight, loss))
 
     refit_coef = np.zeros_like(path.coef)

@@ -15,7 +15,9 @@ from tests.problems import regression
 
 
 def test_one_compiled_solver_serves_new_values_and_row_counts(compilations):
-    jpr.cross_validate(*regression(60, 70))
+    # A caller who is debugging a program of their own must still get the compiled solver.
+    with jax.disable_jit():
+        jpr.cross_validate(*regression(60, 70))
     assert compilations
     compilations.clear()
     X, y = regression(333, 75)
