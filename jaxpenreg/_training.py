@@ -122,8 +122,10 @@ class Trainer:
         """False for a constant response, of which an intercept behind a link leaves only rounding to explain."""
         if not (self._has_intercept and 0 < self._family.reach < np.inf):
             return True
-        row, counted = sample.weights.argmax(), sample.weights > 0
-        return (((sample.y != sample.y[:, row, None]) | (offset != offset[:, row, None])) & counted).any()
+        # Comparing with one row would gather rows that are sharded.
+        values, counted = self._xp.vstack([sample.y, offset]), sample.weights > 0
+        highest = self._xp.where(counted, values, -np.inf).max(axis=1, keepdims=True)
+        return ((values != highest) & counted).any()
 
     def largest_lambda(self, prepared: TrainingSet, null: Array, residual: Array) -> Array:
         """Where the first column enters the lasso, from the results of `null_model`."""
