@@ -1,7 +1,6 @@
 """The proximal Newton loop down a stretch of lambdas.
 
-The gradient is always exact, so the Hessian may be old: that costs steps, and never accuracy. Each lambda starts from
-the secant through the last two solutions, which carries the gradient along at no cost.
+The gradient is always exact, so the Hessian may be old: that costs steps, and never accuracy.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpenreg._arrays import Array, nonzero
+from jaxpenreg._arrays import Array
+from jaxpenreg._newton.forecast import History, forecast, no_history
 from jaxpenreg._newton.grouping import change, held_on_piece, sizes
 from jaxpenreg._newton.lane import Lane, Numbers, Setting, Stretch, from_units, in_units, scaled_block
 from jaxpenreg._newton.model import Minimum, Model
@@ -44,8 +44,7 @@ class _Walk(NamedTuple):
     start: Point  # Of the next solve: the site's point, or a guess at the next lambda's.
     guessed: Array
     cut: Array  # Whether the last step was shortened, and so left coefficients short of zero.
-    past: Point  # The last solution, and its lambda.
-    past_lam: Array
+    past: History
     lam: Array
     decrease: Array  # What the last solve at this lambda predicted.
     steps: Array
@@ -83,11 +82,10 @@ class _Newton:
             jnp.zeros((size, *site.eta.shape), self.dtype) if self.setting.checked else None,
         )
         lam, no = self.aim(self.numbers.reach, np.uint32(0), zero), np.False_
-        walk = _Walk(site, site.point, no, no, site.point, endless, lam, endless, zero, zero, np.uint32(0), blank)
+        walk = _Walk(site, site.point, no, no, no_history(site.point), lam, endless, zero, zero, np.uint32(0), blank)
         start = walk, self.numbers.null, np.full((), FIRST_CURVATURE, self.dtype)
-        return lax.while_loop(lambda carry: carry[0].index < self.count, lambda carry: self.era(*carry), start)[
-            0
-        ].stretch
+        walk, *_ = lax.while_loop(lambda carry: carry[0].index < self.count, lambda carry: self.era(*carry), start)
+        return walk.stretch
 
     def evaluate(self, coef: Array) -> _Site:
         eta = self.lane.offset + self.block.times(coef)
@@ -168,14 +166,12 @@ class _Newton:
         levels = self.unit.entry_levels(*(sizes(array, True) if grouped else array for array in (best.coef, pull)))
         lam = self.aim(next_reach(walk.lam, levels.max()), index, passes)
 
-        length = jnp.where(walk.past_lam < np.inf, (walk.lam - lam) / nonzero(walk.past_lam - walk.lam), 0)
-        length = jnp.where(length <= 2, length, 0)
-        ahead = jax.tree.map(lambda new, old: new + length * (new - old), best, walk.past)
+        ahead, past = forecast(walk.past, best, walk.lam, lam)
         coef = held_on_piece(self.unit, best.coef, ahead.coef, grouped)
         start = Point(coef, ahead.pull - model.times((coef - ahead.coef) * model.scale) * twice)
         endless = np.full((), np.inf, self.dtype)
         return _Walk(
-            walk.site, start, np.True_, np.False_, best, walk.lam, lam, endless, np.int32(0), passes, index, None
+            walk.site, start, np.True_, np.False_, past, lam, endless, np.int32(0), passes, index, None
         )
 
     def move(self, walk: _Walk, best: Point, found: Minimum, null: Array) -> _Walk:
