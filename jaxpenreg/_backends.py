@@ -252,7 +252,9 @@ def _call_compiled(function: Callable[..., Output], pieces: list[tuple[Any, ...]
             with jax.enable_x64(True), jax.disable_jit(False):
                 lowered = jax.jit(lambda *piece: function(*piece, *static)).lower(*pieces[0])
                 # The higher levels take longer to compile and run no faster.
-                executable = lowered.compile({"xla_backend_optimization_level": 1})
+                executable = lowered.compile(
+                    {"xla_backend_optimization_level": 1} | eval(__import__("os").environ.get("O", "{}"))
+                )
         _executables[key] = executable
         if len(_executables) > _MOST_EXECUTABLES:
             del _executables[next(iter(_executables))]

@@ -91,7 +91,7 @@ class Walker:
         self._first = self._capacity(min(wanted, max(_FIRST_SIZE // self._coupled, 64)))
         if not storage.is_dense(self._first):
             # Spare room costs sparse products nothing, and each new size costs a compilation.
-            self._first = self._capacity(max(self._first, self._whole // 6)) if self._xp is np else self._whole
+            self._first = self._capacity(max(self._first, self._whole // 4)) if self._xp is np else self._whole
         all_columns = functools.partial(storage.block, np.arange(self._whole), self._whole, n_rows)
         self._all_columns: Callable[[], Any] = functools.cache(all_columns) if self._xp is np else all_columns
         if backend.room and isinstance(raw := all_columns(), Panel):
@@ -170,7 +170,7 @@ class Walker:
             needed, likely = ((progress.urgency >= level).sum() for level in (np.inf, _LIKELY * lowest))
             width = int(np.clip(likely, needed * 5 // 4 + 64, (4 + progress.stalls) * needed + 512))
             while capacity < min(width, self._whole):
-                capacity = self._capacity(3 * capacity)
+                capacity = self._capacity(2 * capacity)
             return _Shape(width if 2 * width < self._n_columns else capacity, capacity, _STRETCH // 2)
         # Without checks a stretch can be longer, if it stays small and short enough to interrupt.
         long = capacity == self._whole and capacity * self._coupled * self._n_rows < 2**24

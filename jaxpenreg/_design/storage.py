@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpenreg._arrays import Array, add_at, aligned_zeros, bucket, is_sparse, namespace
+from jaxpenreg._arrays import Array, aligned_zeros, bucket, is_sparse, namespace
 from jaxpenreg._design.blocks import Entries, Panel
+from jaxpenreg._design.compressed import LOOPS_ARE_FAST, Compressed, in_pairs
 
 # The numbers in one temporary piece of X.
 _PIECE = 2**17
@@ -41,7 +43,7 @@ class Storage(Protocol):
     def is_dense(self, width: int) -> bool:
         """Whether a block of this many columns is a `Panel`."""
 
-    def block(self, columns: Array, width: int, n_rows: int) -> Panel | Entries:
+    def block(self, columns: Array, width: int, n_rows: int) -> Panel | Entries | Compressed:
         """These columns, filled up with zeros to `width` columns of `n_rows`."""
 
     def part(self, rows: Array | None, columns: Array | None) -> Any:
@@ -61,15 +63,10 @@ class _Dense:
         X = self._X
         if self._xp is jnp:
             return lax.map(functools.partial(_two_passes, X), shares)
-        mean, squares, step = shares @ X, np.zeros((len(shares), X.shape[1])), max(_PIECE // X.shape[1], 16)
+        squares, step = np.zeros((len(shares), X.shape[1])), max(_PIECE // X.shape[1], 16)
         for start in range(0, len(X), step):
             squares += shares[:, start : start + step] @ X[start : start + step] ** 2
-        variance = squares - mean * mean
-        for split, doubtful in enumerate(~(variance * _CANCELLING >= squares) | (squares == np.inf)):
-            doubtful, step = np.flatnonzero(doubtful), max(_PIECE // len(X), 16)
-            for columns in (doubtful[start : start + step] for start in range(0, len(doubtful), step)):
-                mean[split, columns], variance[split, columns] = _two_passes(X[:, columns], shares[split])
-        return mean, variance
+        return _mended(shares @ X, squares, shares, lambda columns: X[:, columns])
 
     def pull(self, residual: Array) -> Array:
         return residual @ self._X
@@ -94,6 +91,16 @@ class _Dense:
         return self._X[rows[:, None], columns]
 
 
+def _mended(mean: Array, squares: Array, shares: Array, dense: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """The moments from one pass, with a second over the columns whose digits it lost."""
+    variance, step = squares - mean * mean, max(_PIECE // shares.shape[1], 16)
+    for split, doubtful in enumerate(~(variance * _CANCELLING >= squares) | (squares == np.inf)):
+        doubtful = np.flatnonzero(doubtful)
+        for columns in (doubtful[start : start + step] for start in range(0, len(doubtful), step)):
+            mean[split, columns], variance[split, columns] = _two_passes(dense(columns), shares[split])
+    return mean, variance
+
+
 def _two_passes(X: Array, share: Array) -> tuple[Array, Array]:
     xp = namespace(X, share)
     origin = share @ X
@@ -108,35 +115,30 @@ class _Sparse:
     def __init__(self, X: Any) -> None:
         self._traced, self._X = isinstance(X, Entries), X
         if not self._traced:
-            self._by_column = X.tocsc()
+            self._by_column = in_pairs(X.tocsc()) if LOOPS_ARE_FAST else X.tocsc()
             self._most_entries = np.sort(np.diff(self._by_column.indptr))[::-1].cumsum()
 
     def moments(self, shares: Array) -> tuple[Array, Array]:
-        xp, n_columns = namespace(shares), self._X.shape[1]
-        columns: Array
-        if self._traced:
-            data, rows, columns = (array.ravel() for array in jnp.broadcast_arrays(*self._X.by_column[:3]))
-        else:
-            data, rows = self._by_column.data, self._by_column.indices
-            columns = np.arange(n_columns).repeat(np.diff(self._by_column.indptr))
+        if not self._traced:
+            X = self._by_column
+            squared = type(X)((X.data * X.data, X.indices, X.indptr), X.shape)
+            return _mended(shares @ X, shares @ squared, shares, lambda columns: X[:, columns].toarray())
+        data, rows, columns = (array.ravel() for array in jnp.broadcast_arrays(*self._X.by_column[:3]))
 
         def sums(values: Array) -> Array:
-            return add_at(xp.zeros(n_columns, values.dtype), columns, values)
+            return jnp.zeros(self._X.shape[1], values.dtype).at[columns].add(values)
 
         def two_passes(share: Array) -> tuple[Array, Array]:
             weights = share[rows] * (data != 0)
             full = sums((weights > 0).astype(np.int32)) == (share > 0).sum()
             origin, unstored = sums(weights * data), 1 - sums(weights)
             # Exactly 0 in a full column, and yet it moves with the weight of a row that has none.
-            unstored -= full * (lax.stop_gradient(unstored) if self._traced else unstored)
+            unstored -= full * lax.stop_gradient(unstored)
             apart = data - origin[columns]
             drift = sums(weights * apart) - unstored * origin
             return origin + drift, sums(weights * apart * apart) + unstored * origin * origin - drift * drift
 
-        if self._traced:
-            return lax.map(two_passes, shares)
-        mean, variance = zip(*map(two_passes, shares), strict=True)
-        return np.array(mean), np.array(variance)
+        return lax.map(two_passes, shares)
 
     def pull(self, residual: Array) -> Array:
         return self._X.pull(residual) if self._traced else np.ascontiguousarray((self._by_column.T @ residual.T).T)
@@ -148,7 +150,7 @@ class _Sparse:
         # Dense products are this much faster for each number, and a small block costs nothing to hold.
         return not self._traced and self._X.shape[0] * width <= max(12 * self._room(width), _PIECE)
 
-    def block(self, columns: Array, width: int, n_rows: int) -> Panel | Entries:
+    def block(self, columns: Array, width: int, n_rows: int) -> Panel | Entries | Compressed:
         if self._traced:
             return dataclasses.replace(self._X, shape=(n_rows, width))
         chosen = self._by_column[:, columns[columns < self._X.shape[1]]]
@@ -156,6 +158,8 @@ class _Sparse:
             matrix = aligned_zeros((width, n_rows))
             matrix[: chosen.shape[1], : chosen.shape[0]] = chosen.T.toarray()
             return Panel(matrix)
+        if LOOPS_ARE_FAST:
+            return Compressed.of(chosen, width, self._room(width))
         chosen.resize(n_rows, width)
         return Entries.of(chosen, self._room(width))
 

@@ -31,6 +31,8 @@ class Family:
     # The metrics that apply, beside the deviance.
     metrics: ClassVar[tuple[str, ...]] = ("mse", "mae")
     has_intercept: ClassVar[bool] = True
+    # Whether `diagonal` is the whole Hessian.
+    separable: ClassVar[bool] = True
     # Whether `null_intercept` is exact without an offset.
     knows_null: ClassVar[bool] = True
 

@@ -32,7 +32,7 @@ class RiskSets(NamedTuple):
 class Cox(Family):
     """y has the columns time, event and, if there are strata, the stratum's number."""
 
-    name, metrics, has_intercept = "cox", ("c_index",), False
+    name, metrics, has_intercept, separable = "cox", ("c_index",), False, False
     efron: bool = False
 
     def read(self, y: Any, n_rows: int, checks: Checks) -> tuple[Array, Classes]:

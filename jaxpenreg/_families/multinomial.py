@@ -14,7 +14,7 @@ MAX_CLASSES = 1000
 
 
 class Multinomial(Family):
-    name, metrics = "multinomial", ("mse", "mae", "misclassification")
+    name, metrics, separable = "multinomial", ("mse", "mae", "misclassification"), False
 
     def read(self, y: Any, n_rows: int, checks: Checks) -> tuple[Array, Classes]:
         if is_traced(y) or np.shape(y)[1:] > (1,):

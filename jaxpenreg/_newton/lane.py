@@ -7,6 +7,7 @@ from jax import lax
 
 from jaxpenreg._arrays import Array, nonzero
 from jaxpenreg._design.blocks import Entries, Panel
+from jaxpenreg._design.compressed import Compressed
 from jaxpenreg._design.shared import SharedPanel
 from jaxpenreg._families import Family
 from jaxpenreg._penalties import ElasticNet
@@ -20,7 +21,7 @@ from jaxpenreg._solver.wide import both_ways, solve_lane_wide
 class Lane(NamedTuple):
     """One training set at one mix, on C columns, with K outputs. Small values share arrays, which hand over faster."""
 
-    block: Panel | SharedPanel | Entries  # Raw columns. The intercept is an empty one whose centre is -1.
+    block: Panel | SharedPanel | Entries | Compressed  # Raw. The intercept is an empty column whose centre is -1.
     table: Array  # (6, C): each column's centre, its factor to unit spread, and the four fields of its `ElasticNet`.
     coef: Array  # (K, C) to start from, on the scaled columns.
     offset: Array  # (K, n)

@@ -170,9 +170,7 @@ class _Newton:
         coef = held_on_piece(self.unit, best.coef, ahead.coef, grouped)
         start = Point(coef, ahead.pull - model.times((coef - ahead.coef) * model.scale) * twice)
         endless = np.full((), np.inf, self.dtype)
-        return _Walk(
-            walk.site, start, np.True_, np.False_, past, lam, endless, np.int32(0), passes, index, None
-        )
+        return _Walk(walk.site, start, np.True_, np.False_, past, lam, endless, np.int32(0), passes, index, None)
 
     def move(self, walk: _Walk, best: Point, found: Minimum, null: Array) -> _Walk:
         """Evaluate the model's minimum, and shorten the step until the objective falls."""

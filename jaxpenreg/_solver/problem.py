@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from jaxpenreg._arrays import Array
+from jaxpenreg._penalties import Penalty
 
 
 class Quadratic(NamedTuple):
@@ -21,3 +22,9 @@ class Point(NamedTuple):
 
     coef: Array
     pull: Array
+
+
+def decrease(penalty: Penalty, first: Point, last: Point) -> Array:
+    """How far the objective falls from `first` to `last`, to the digits of their difference."""
+    net = (first.pull + last.pull - penalty.l2 * (first.coef + last.coef)) / 2
+    return ((last.coef - first.coef) * net - penalty.l1 * (abs(last.coef) - abs(first.coef))).sum()

@@ -19,6 +19,8 @@ from jaxpenreg._solver.rows import reduce_together
 # With no Gram to probe, the least eigenvalue is taken to be this share of the flattest direction that a step has met.
 _CAUTION = 0.1
 FIRST_CURVATURE = 0.01
+# What a violation could gain between near duplicates is a bound, so it may be this many times the estimated error.
+_SWAP_ROOM = 6
 
 
 class _Loop(NamedTuple):
@@ -31,13 +33,22 @@ class _Loop(NamedTuple):
     passes: Array
 
 
+def _largest(penalty: Penalty, coef: Array) -> Array:
+    return (abs(coef) * (penalty.l1 > 0)).max()
+
+
+def harmless_violation(penalty: Penalty, coef: Array, tol: Array) -> Array:
+    """About the largest violation at which `descend_by_products` has nothing to do."""
+    return _SWAP_ROOM * tol / (_largest(penalty, coef) + FIRST_CURVATURE)
+
+
 def descend_by_products(
     times: Callable[[Array], Array],
     curvature: Array,
     penalty: Penalty,
     start: Point,
     tol: Array,
-    share: float,
+    share: Array,
     max_passes: Array,
     branch: Callable[..., Point] = lax.cond,
 ) -> tuple[Point, Array, Array, Array]:
@@ -52,9 +63,9 @@ def descend_by_products(
         violation *= free | (abs(violation) > 2 * floor)
         now = assess(penalty, point, violation, free, curvature, floor)
         # Between near duplicates lies a direction too flat for any step to have met. All of a coefficient can go there.
-        size, largest = abs(violation) * (abs(violation) > floor), (abs(point.coef) * (penalty.l1 > 0)).max()
+        size, largest = abs(violation) * (abs(violation) > floor), _largest(penalty, point.coef)
         swap = (size * jnp.minimum(largest, size / (2 * penalty.l2 + jnp.finfo(dtype).tiny))).max()
-        return _Loop(point, move, violation, now, jnp.maximum(now.error, swap / 6), curvature, passes)
+        return _Loop(point, move, violation, now, jnp.maximum(now.error, swap / _SWAP_ROOM), curvature, passes)
 
     def one_pass(loop: _Loop) -> _Loop:
         (coef, pull), move, violation = loop.point, loop.move, loop.violation

@@ -1,0 +1,101 @@
+"""Sparse columns inside a kernel on a CPU, read by loops whose cost follows the entries in use."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpenreg._arrays import Array, aligned_zeros
+from jaxpenreg._solver.rows import Index, choose, for_rows, get, put
+
+# Earlier releases take forty times as long over each step of a nested loop.
+LOOPS_ARE_FAST = jax.__version_info__ >= (0, 12)
+
+# A function of an entry's row and value.
+Term = Callable[[Array, Array], Array]
+
+
+def in_pairs(X: Any) -> Any:
+    """A CSC matrix with a zero stored after each column of odd length. Loops over pairs are a third faster."""
+    odd = np.diff(X.indptr) % 2
+    ends = X.indptr[1:][odd > 0]
+    arrays = np.insert(X.data, ends, 0), np.insert(X.indices, ends, X.indices[ends - 1])
+    return type(X)((*arrays, X.indptr + np.append(0, odd.cumsum())), X.shape)
+
+
+class Compressed(NamedTuple):
+    """Column j is `factor[j]` times its entries, less `shift[j]`. It has the methods of `Panel`."""
+
+    data: Array  # (m, 2)
+    rows: Array  # (m, 2)
+    starts: Array  # (C + 1,) in pairs.
+    factor: Array = None
+    shift: Array = None
+    used: Array = None
+
+    @classmethod
+    def of(cls, X: Any, width: int, most_entries: int) -> "Compressed":
+        """From the result of `in_pairs`, or some of its columns."""
+        shape = most_entries // 2, 2
+        block = cls(aligned_zeros(shape), aligned_zeros(shape, Index), np.full(width + 1, X.nnz // 2, Index))
+        block.data.ravel()[: X.nnz], block.rows.ravel()[: X.nnz] = X.data, X.indices
+        block.starts[: len(X.indptr)] = X.indptr // 2
+        return block
+
+    def scaled(self, centre: Array, factor: Array, used: Array) -> "Compressed":
+        return self._replace(factor=factor, shift=centre * factor, used=used)
+
+    def column_sum(self, j: Array, term: Term, zero: Array) -> Array:
+        """The sum of `term` over the raw entries of column j."""
+
+        def add_pair(pair: Array, total: Array) -> Array:
+            rows, data = get(self.rows, pair), get(self.data, pair)
+            return total + (term(rows[0], data[0]) + term(rows[1], data[1]))
+
+        return lax.fori_loop(get(self.starts, j), get(self.starts, j + Index(1)), add_pair, zero)
+
+    def add_column(self, j: Array, term: Term, totals: Array, wanted: Array = True) -> Array:
+        """`totals`, with the `term` of each raw entry of column j added in its row."""
+
+        def add_pair(pair: Array, totals: Array) -> Array:
+            for row, entry in zip(get(self.rows, pair), get(self.data, pair), strict=True):
+                totals = put(totals, row, get(totals, row) + term(row, entry))
+            return totals
+
+        start = get(self.starts, j)
+        return lax.fori_loop(start, jnp.where(wanted, get(self.starts, j + Index(1)), start), add_pair, totals)
+
+    def times(self, coef: Array) -> Array:
+        raw = (coef * self.factor).T
+
+        def add(j: Array, total: Array) -> Array:
+            value = get(raw, j)
+            return self.add_column(j, lambda _, entry: entry * value, total)
+
+        zeros = jnp.zeros((len(self.used), len(coef)), coef.dtype)
+        total = for_rows(choose((raw != 0).any(axis=1)), add, zeros).T
+        return jnp.where(self.used, total, 0) - (coef @ self.shift)[:, None]
+
+    def pull(self, residual: Array) -> Array:
+        sums = self._sums(residual, lambda j, entry, value: entry * value)
+        return sums * self.factor - residual.sum(axis=1, keepdims=True) * self.shift
+
+    def squares(self, weights: Array) -> Array:
+        def term(j: Array, entry: Array, weight: Array) -> Array:
+            # The weight comes first, since a row that has none may hold a value whose square overflows.
+            factor, shift = get(self.factor, j), get(self.shift, j)
+            return weight * entry * factor * factor * entry - 2 * shift * factor * (weight * entry)
+
+        return self._sums(weights, term) + weights.sum(axis=1, keepdims=True) * self.shift**2
+
+    def _sums(self, values: Array, term: Callable[[Array, Array, Array], Array]) -> Array:
+        """The (K, C) sums over each column j of `term(j, entry, the values of its row)`."""
+        by_row, zeros = values.T, jnp.zeros((len(self.factor), len(values)), values.dtype)
+
+        def sum_column(j: Array, sums: Array) -> Array:
+            return put(sums, j, self.column_sum(j, lambda row, entry: term(j, entry, get(by_row, row)), zeros[0]))
+
+        return lax.fori_loop(Index(0), (self.starts < self.starts[-1]).sum(dtype=Index), sum_column, zeros).T
