@@ -26,6 +26,8 @@ from jaxpenreg._solver.rows import get, put
 _MARGIN = 0.1
 # The Hessian is renewed when lambda has fallen to this share, as the curvature can on separable classes,
 _AGEING = 0.35
+# when it makes the curvature along the path this many times what it is,
+_OVERSTATED = 1.5
 # or when a step leaves more than this share of the gain that was to be had.
 _SLOW = 0.1
 _MOST_STEPS, _MOST_CUTS = 300, 60
@@ -153,6 +155,9 @@ class _Newton:
         age = era.age + ~done
         moved = abs(after.site.eta - origin.site.eta).max()
         old = (after.lam <= _AGEING * origin.lam) & (moved > self.family.reach)
+        if self.setting.gram:
+            coef, pull = after.past.move.coef * model.scale, after.past.move.pull / twice
+            old |= done & ((coef * model.times(coef)).sum() > -_OVERSTATED * (coef * pull).sum())
         slow = ~done & (after.cut | (found.decrease > _SLOW * walk.decrease) | (walk.lam == np.inf))
         over = (self.family.reach < np.inf) & (age > 0) & (old | slow | (~done & (not self.setting.gram)))
         return _Era(after._replace(stretch=stretch), found.memory, age, over)
