@@ -233,6 +233,8 @@ def _run_lanes(lanes: Any, kernel: Callable[[Any, Any], Output], setting: Hashab
     return in_batches(lambda lane: kernel(lane, setting), min(width, len(jax.tree.leaves(lanes)[0])), lanes)
 
 
+# The higher levels take longer to compile and run no faster. Vectors are as wide as the CPU has them.
+_COMPILER_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 _compiling = threading.Lock()
 # The latest used come last. Each takes up to 500 of the 65,530 memory maps that Linux allows a process.
 _MOST_EXECUTABLES = 64
@@ -251,10 +253,7 @@ def _call_compiled(function: Callable[..., Output], pieces: list[tuple[Any, ...]
         if executable is None:
             with jax.enable_x64(True), jax.disable_jit(False):
                 lowered = jax.jit(lambda *piece: function(*piece, *static)).lower(*pieces[0])
-                # The higher levels take longer to compile and run no faster.
-                executable = lowered.compile(
-                    {"xla_backend_optimization_level": 1} | eval(__import__("os").environ.get("O", "{}"))
-                )
+                executable = lowered.compile(_COMPILER_OPTIONS)
         _executables[key] = executable
         if len(_executables) > _MOST_EXECUTABLES:
             del _executables[next(iter(_executables))]

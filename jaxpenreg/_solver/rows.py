@@ -13,6 +13,8 @@ Carry = TypeVar("Carry")
 
 # Unsigned, so that indexing compiles to no wrap-around test.
 Index = np.uint32
+# The rows that `combine` adds in one step, which spares loading and storing the total for each.
+_ABREAST = Index(4)
 
 
 class Rows(NamedTuple):
@@ -46,7 +48,14 @@ def for_rows(rows: Rows, visit: Callable[[Array, Carry], Carry], carry: Carry) -
 
 def combine(row: Callable[[Array], Array], weights: Array, rows: Rows) -> Array:
     """The sum of `weights[j] * row(j)` over `rows`."""
-    return for_rows(rows, lambda j, total: total + get(weights, j) * row(j), jnp.zeros_like(weights))
+
+    def add(start: Array, total: Array) -> Array:
+        for place in (_ABREAST * start + Index(k) for k in range(_ABREAST)):
+            j = get(rows.indices, lax.min(place, rows.size - 1))
+            total += get(weights, j) * (place < rows.size) * row(j)
+        return total
+
+    return lax.fori_loop(Index(0), (rows.size + (_ABREAST - 1)) // _ABREAST, add, jnp.zeros_like(weights))
 
 
 def reduce_together(sums: list[Array], maxima: list[Array]) -> list[Array]:
