@@ -80,6 +80,11 @@ def nonzero(array: Array) -> Array:
     return array + (array == 0)
 
 
+def shares(weights: Array) -> Array:
+    """Weights that sum to 1 along the last axis, or are all 0."""
+    return weights / nonzero(weights.sum(axis=-1, keepdims=True))
+
+
 def add_at(total: Array, rows: Array, values: Array) -> Array:
     """`total` with `values` added to its `rows`, which may repeat. A NumPy array is changed in place."""
     if namespace(total) is jnp:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpenreg._arrays import Array, namespace, nonzero
+from jaxpenreg._arrays import Array, namespace, nonzero, shares
 from jaxpenreg._backends import Backend
 from jaxpenreg._design.storage import times_rows
 from jaxpenreg._design.tiles import Layout, row_counts
@@ -17,7 +17,7 @@ from jaxpenreg._metrics import Metric, needs_training_rows, score
 from jaxpenreg._results import Path
 from jaxpenreg._scores import HeldOut
 from jaxpenreg._solver.lane import WarmStart
-from jaxpenreg._training import Models, Trainer, TrainingSet, shares
+from jaxpenreg._training import Models, Trainer, TrainingSet
 
 # A traced cross-validation keeps every fold's coefficients up to this many. Beyond, it compiles the full fit apart.
 _KEPT_COEFFICIENTS = 2**24
@@ -40,7 +40,7 @@ class RowFitter:
             largest = trainer.largest_lambda(self._full, self._null, residual)
             self.lambdas = log_spaced(job, self._grid, largest / xp.maximum(self.l1_ratios, LEAST_L1_RATIO))
         units = jax.tree.map(lambda array: array[None], self._full.units)
-        y_spread = xp.sqrt(2 * self._null) if self._family.reach == np.inf else 1
+        y_spread = xp.sqrt(2 * self._null) if self._family.quadratic else 1
         self.units = units._replace(spread=xp.append(units.spread[0, :-1], y_spread)[None])
         self._paths: Any = None
 
@@ -49,6 +49,7 @@ class RowFitter:
         xp, n_ratios, n_splits = self._xp, len(self.l1_ratios), len(layout.train)
         (n_rows, n_columns), (train, tested) = self._job.data.X.shape, self._rows_of(layout)
         units = self._trainer.measure(train)
+        self._trainer.expect_many_walks(self._full)
         together = (
             xp is np or n_splits * n_ratios * self.size * len(self._trainer.offset) * n_columns <= _KEPT_COEFFICIENTS
         )

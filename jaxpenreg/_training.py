@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpenreg._arrays import Array, namespace, nonzero
+from jaxpenreg._arrays import Array, namespace, nonzero, shares
 from jaxpenreg._backends import Backend
 from jaxpenreg._design.scaling import Units, measure, restore
 from jaxpenreg._design.storage import store, times_rows
@@ -33,10 +33,6 @@ class TrainingSet(NamedTuple):
     training: Training
     units: Units  # With no leading axis.
     origin: Array  # (K,) taken out of a Gaussian response beforehand.
-
-
-def shares(weights: Array) -> Array:
-    return weights / nonzero(weights.sum(axis=-1, keepdims=True))
 
 
 class Trainer:
@@ -66,6 +62,9 @@ class Trainer:
             return 3 * X.shape[0] * X.shape[1]
         return 6 * (X.nnz if self._xp is np else X.by_row.data.size)
 
+    def expect_many_walks(self, full: TrainingSet) -> None:
+        self._walker.expect_many_walks(full.training)
+
     def measure(self, weights: Array) -> Units:
         """The units under (S, n) weights. The response keeps its own."""
         xp, model = self._xp, self._job.model
@@ -83,13 +82,13 @@ class Trainer:
         weights = shares(weights)[self._rows] * self._real
         y, offset = self._job.data.y[self._rows], self.offset[:, self._rows]
         origin = xp.zeros(len(offset), y.dtype)
-        if family.reach == np.inf:
+        if family.quadratic:
             # Shifting by a row that counts first leaves a constant response at exactly zero.
             y, offset = y.reshape(len(y), -1) - offset.T, xp.zeros_like(offset)
             for shift in (lambda y: y[weights.argmax()], lambda y: weights @ y) * self._has_intercept:
                 origin, y = origin + shift(y), y - shift(y)
         sample = family.bind(y, weights)
-        intercept = family.null_intercept(sample, offset)[:, None] * (self._has_intercept and family.reach < np.inf)
+        intercept = family.null_intercept(sample, offset)[:, None] * (self._has_intercept and not family.quadratic)
         # A row of zero weight may hold any offset.
         offset = xp.where(family.tamed(offset + intercept, weights) == offset + intercept, offset, -intercept)
         null, residual = family.total(offset + intercept, sample), family.residual(offset + intercept, sample)
@@ -110,7 +109,7 @@ class Trainer:
             return family.tamed(training.offset + eta[:, self._rows], training.weights)
 
         lasso, eta = self._penalty(units, 1), training.offset + training.coef[:, -1:]
-        if self._has_intercept and family.reach < np.inf and (job.data.offset is not None or not family.knows_null):
+        if self._has_intercept and not family.quadratic and (job.data.offset is not None or not family.knows_null):
             eta = eta_at_infinity(lasso._replace(l1=xp.append(xp.ones_like(units.unit), 0)))
         null = family.total(eta, training.sample)
         if job.model.has_free_columns and for_grid:
@@ -120,7 +119,7 @@ class Trainer:
 
     def _varies(self, sample: Any, offset: Array) -> Array:
         """False for a constant response, of which an intercept behind a link leaves only rounding to explain."""
-        if not (self._has_intercept and 0 < self._family.reach < np.inf):
+        if self._family.quadratic or not (self._has_intercept and self._family.reach):
             return True
         # Comparing with one row would gather rows that are sharded.
         values, counted = self._xp.vstack([sample.y, offset]), sample.weights > 0
@@ -131,7 +130,7 @@ class Trainer:
         """Where the first column enters the lasso, from the results of `null_model`."""
         xp, (training, units, _) = self._xp, prepared
         lasso = self._penalty(units, 1)
-        levels = self._walker.levels(training, lasso, residual[None])[0]
+        levels = self._walker.screen(training, lasso).levels(residual)
         size = xp.sqrt(xp.maximum((residual * residual / nonzero(training.weights)).sum(), 2 * null))
         noise = rounding_level(abs(units.centre[:-1]) * units.unit) * size
         largest = xp.where(levels * lasso.l1[:-1] > noise, levels, 0).max()
@@ -157,7 +156,8 @@ class Trainer:
             intercept -= intercept.mean(axis=1, keepdims=True)
         spoiled = spoiler(valid, coef.dtype)
         report = trail.report[:, :3] + xp.where(xp.arange(3) == 1, spoiled, 0)
-        return Models(coef + spoiled, intercept + origin + spoiled, columns, report)
+        coef += spoiled
+        return Models(coef, intercept + origin + spoiled, columns, report)
 
     def _penalty(self, units: Units, l1_ratio: Array) -> ElasticNet:
         xp, (l1, l2, lower, upper), room = self._xp, units.terms, np.inf if self._has_intercept else 0

@@ -13,17 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpenreg._arrays import Array, namespace, nonzero, set_at
+from jaxpenreg._arrays import Array, is_sparse, namespace, nonzero, set_at
 from jaxpenreg._backends import Backend
 from jaxpenreg._design.blocks import Entries, Panel
 from jaxpenreg._design.shared import SharedPanel
 from jaxpenreg._design.storage import Storage
 from jaxpenreg._inputs import Job
-from jaxpenreg._newton.grouping import sizes
 from jaxpenreg._newton.lane import Lane, Numbers, Setting, Stretch, least_squares_lane
 from jaxpenreg._newton.loop import newton_lane
 from jaxpenreg._newton.wide import newton_lanes
 from jaxpenreg._penalties import ElasticNet
+from jaxpenreg._screening import Rough, Screen
 from jaxpenreg._solver.certificate import rounding_level
 from jaxpenreg._solver.lane import LONGEST_FALL, Limits
 
@@ -31,6 +31,8 @@ from jaxpenreg._solver.lane import LONGEST_FALL, Limits
 _STRETCH = 20
 # The most coefficients in a first working set, and in a Hessian that is formed.
 _FIRST_SIZE, _GRAM_SIZE = 1024, 3072
+# For squared error, one Gram of this many columns costs less than the rounds would.
+_SMALL_GRAM = 512
 # A working set is crowded when this share of it cannot be swapped out, or after this many rounds at one lambda.
 _CROWDED, _MOST_STALLS = 0.8, 16
 # A column is likely to enter within a stretch if it would now at this share of the last lambda.
@@ -60,6 +62,32 @@ class Trail(NamedTuple):
     report: Array  # (L, 4), as in `Stretch`.
 
 
+def _joined(parts: list[Trail]) -> Trail:
+    """Stretches of one walk, on the columns that any of them uses."""
+    if len(parts) == 1:
+        return parts[0]
+    used = [np.flatnonzero(part.coef[..., :-1].any(axis=(0, 1))) for part in parts]
+    columns = [np.asarray(part.columns)[places] for part, places in zip(parts, used, strict=True)]
+    union, report = np.unique(np.concatenate(columns)), np.concatenate([part.report for part in parts])
+    coef, start = np.zeros((len(report), parts[0].coef.shape[1], len(union) + 1)), 0
+    for part, places, own in zip(parts, used, columns, strict=True):
+        coef[start : start + len(part.coef), :, np.append(union.searchsorted(own), -1)] = part.coef[
+            ..., np.append(places, -1)
+        ]
+        start += len(part.coef)
+    return Trail(coef, union, report)
+
+
+class _Course(NamedTuple):
+    """What stays the same throughout one walk."""
+
+    training: Training
+    table: Array  # As in `Lane`, for all columns.
+    free: Array  # (p + 1,): the columns that no L1 term holds at zero.
+    lambdas: Array
+    screen: Screen | None
+
+
 class _Progress(NamedTuple):
     index: Array
     coef: Array  # (K, p + 1) to start from.
@@ -77,6 +105,11 @@ class _Shape(NamedTuple):
     size: int  # The lambdas.
 
 
+def _urgency(free: Array, coef: Array, levels: Array) -> Array:
+    xp = namespace(coef, levels)
+    return xp.where(free | coef.any(axis=0), np.inf, xp.append(levels, xp.full(1, np.inf, levels.dtype)))
+
+
 class Walker:
     def __init__(self, backend: Backend, job: Job, storage: Storage, n_rows: int, limits: Limits) -> None:
         self._backend, self._job, self._storage, self._n_rows, self._limits = backend, job, storage, n_rows, limits
@@ -84,14 +117,17 @@ class Walker:
         self._n_outputs = job.task.n_outputs
         self._whole = backend.capacity(self._n_columns + 1)
         # Responses that are not grouped are separate problems on one Gram.
-        self._separate = job.task.family.reach == np.inf and not job.task.grouped
+        self._separate = job.task.family.quadratic and not job.task.grouped
         self._coupled = 1 if self._separate else self._n_outputs
         # The lasso keeps no more columns than there are rows, and with other losses it seldom comes near that.
-        wanted = 32 + (n_rows * 3 // 2 if self._separate else n_rows)
+        wanted = 32 + (n_rows * 5 // 4 if self._separate else n_rows)
         self._first = self._capacity(min(wanted, max(_FIRST_SIZE // self._coupled, 64)))
+        if self._separate and self._whole <= _SMALL_GRAM and storage.is_dense(self._whole):
+            self._first = self._whole
         if not storage.is_dense(self._first):
             # Spare room costs sparse products nothing, and each new size costs a compilation.
             self._first = self._capacity(max(self._first, self._whole // 4)) if self._xp is np else self._whole
+        self._rough: Rough | None = None
         all_columns = functools.partial(storage.block, np.arange(self._whole), self._whole, n_rows)
         self._all_columns: Callable[[], Any] = functools.cache(all_columns) if self._xp is np else all_columns
         if backend.room and isinstance(raw := all_columns(), Panel):
@@ -109,22 +145,18 @@ class Walker:
         return self._n_outputs * (VECTORS * (capacity + self._n_rows) + 2 * strands)
 
     def _capacity(self, size: int) -> int:
-        return self._whole if 2 * size > self._whole else self._backend.capacity(size)
+        return self._whole if 2 * size > self._whole else self._backend.capacity(size, fine=True)
 
-    def levels(self, training: Training, unit: ElasticNet, residual: Array) -> Array:
-        """For (B, K, n) residuals: the (B, p) lambdas below which each column would leave zero."""
-        xp, job, n_columns = self._xp, self._job, self._n_columns
-        if job.model.intercept:
-            # Centring the residual stands in for centring every column.
-            residual = residual - training.weights * residual.sum(axis=2, keepdims=True)
-        flat = residual.reshape(-1, self._n_rows)[:, : job.data.X.shape[0]]
-        pull = self._storage.pull(flat).reshape(len(residual), -1, n_columns)
-        if job.model.bounded:
-            pull *= xp.where(pull > 0, unit.upper[:-1] > 0, unit.lower[:-1] < 0)
-        pull = sizes(pull, job.task.grouped)
-        levels = pull[:, 0] if pull.shape[1] == 1 else pull.max(axis=1)
-        levels *= (training.factor * (unit.l1 > 0) / nonzero(unit.l1))[:-1]
-        return levels
+    def expect_many_walks(self, training: Training) -> None:
+        """Make the checks cheaper, at the cost of a few of them. `training` has all the rows."""
+        X = self._job.data.X
+        if self._xp is np and not is_sparse(X) and self._first < self._whole and self._rough is None:
+            used, scale = training.weights[: len(X)] > 0, nonzero(training.factor[:-1])
+            self._rough = Rough.of(self._backend, X, used, training.centre[:-1], scale)
+
+    def screen(self, training: Training, unit: ElasticNet) -> Screen:
+        weights, factor, *terms = training.weights, training.factor[:-1], *(array[:-1] for array in unit)
+        return Screen(self._job, self._storage, self._rough, weights, factor, ElasticNet(*terms))
 
     def walk(self, training: Training, unit: ElasticNet, lambdas: Array, valid: Array, reach: Array = np.inf) -> Trail:
         """Solve at each of the falling `lambdas` times `unit`, or at none unless `valid`.
@@ -132,34 +164,28 @@ class Walker:
         `reach` is the least lambda to try first.
         """
         xp, dtype = self._xp, training.coef.dtype
-        table = xp.stack([training.centre, training.factor, *unit])
-        urgency = xp.zeros(self._n_columns + 1, dtype)
+        if xp is jnp:
+            training, unit, lambdas, reach = lax.stop_gradient((training, unit, lambdas, reach))
+        table, free = xp.stack([training.centre, training.factor, *unit]), (unit.l1 == 0) & (training.factor > 0)
+        urgency, screen = xp.zeros(self._n_columns + 1, dtype), None
         if self._first < self._whole or (xp is np and not self._storage.is_dense(self._whole)):
-            urgency = self._urgency(table, training.coef, self.levels(training, unit, training.residual[None])[0])
+            screen = self.screen(training, unit)
+            urgency = _urgency(free, training.coef, screen.levels(training.residual))
         index = xp.where(valid, 0, len(lambdas)).astype(np.int32)
         start = _Progress(index, training.coef, urgency, xp.full((), reach, dtype), training.null, xp.int32(0))
-        if xp is np:
-            return self._on_host(training, table, lambdas, start)
-        return self._traced(*lax.stop_gradient((training, table, lambdas, start)))
+        return (self._on_host if xp is np else self._traced)(_Course(training, table, free, lambdas, screen), start)
 
-    def _on_host(self, training: Training, table: Array, lambdas: Array, progress: _Progress) -> Trail:
-        capacity, n_columns, kept = self._first, self._n_columns, []
-        while (index := progress.index) < len(lambdas):
-            shape = self._plan(progress, lambdas, capacity)
+    def _on_host(self, course: _Course, progress: _Progress) -> Trail:
+        capacity, size, kept = self._first, len(course.lambdas), []
+        while (index := progress.index) < size:
+            shape = self._plan(progress, course.lambdas, capacity)
             if shape.capacity > capacity:
                 capacity, progress = shape.capacity, progress._replace(stalls=np.int32(0))
-            columns, stretch, progress = self._round(training, table, lambdas, progress, shape)
-            coef = stretch.coef[: progress.index - index]
-            used = np.flatnonzero(coef.any(axis=(0, 1)))
-            kept.append((index, columns[used], coef[..., used], stretch.report[: len(coef)]))
-            self._backend.advance(len(coef) / len(lambdas))
-
-        union = np.unique(np.concatenate([[n_columns], *(columns for _, columns, _, _ in kept)]))
-        trail = Trail(np.zeros((len(lambdas), self._n_outputs, len(union))), union[:-1], np.zeros((len(lambdas), 4)))
-        for index, columns, coef, report in kept:
-            trail.coef[index : index + len(coef), :, union.searchsorted(columns)] = coef
-            trail.report[index : index + len(coef)] = report
-        return trail
+            columns, stretch, progress = self._round(course, progress, shape)
+            count = progress.index - index
+            kept.append(Trail(stretch.coef[:count], columns[:-1], stretch.report[:count]))
+            self._backend.advance(count / size)
+        return _joined(kept) if kept else Trail(np.zeros((size, self._n_outputs, 1)), np.arange(0), np.zeros((size, 4)))
 
     def _plan(self, progress: _Progress, lambdas: Array, capacity: int) -> _Shape:
         while capacity < self._whole and self._crowded(progress, capacity):
@@ -176,12 +202,12 @@ class Walker:
         long = capacity == self._whole and capacity * self._coupled * self._n_rows < 2**24
         return _Shape(capacity, capacity, 128 if long else _STRETCH)
 
-    def _traced(self, training: Training, table: Array, lambdas: Array, progress: _Progress) -> Trail:
-        count, dtype = len(lambdas), table.dtype
+    def _traced(self, course: _Course, progress: _Progress) -> Trail:
+        count, dtype = len(course.lambdas), course.table.dtype
 
         def extend(carry: tuple[_Progress, Array, Array], capacity: int, size: int) -> tuple[_Progress, Array, Array]:
             progress, coef, report = carry
-            columns, stretch, after = self._round(training, table, lambdas, progress, _Shape(capacity, capacity, size))
+            columns, stretch, after = self._round(course, progress, _Shape(capacity, capacity, size))
             rows = progress.index + jnp.arange(size)
             rows = jnp.where(rows < after.index, rows, count)
             wide = jnp.zeros((size, *progress.coef.shape), dtype).at[..., columns].set(stretch.coef)
@@ -200,54 +226,42 @@ class Walker:
     def _crowded(self, progress: _Progress, capacity: int) -> Array:
         return ((progress.urgency == np.inf).sum() > _CROWDED * capacity) | (progress.stalls > _MOST_STALLS)
 
-    def _urgency(self, table: Array, coef: Array, levels: Array) -> Array:
-        xp, (_, factor, l1, *_) = self._xp, table
-        needed = ((coef != 0).any(axis=0) | ((l1 == 0) & (factor > 0)))[:-1]
-        return xp.append(xp.where(needed, np.inf, levels), xp.full(1, np.inf, levels.dtype))
-
-    def _round(
-        self, training: Training, table: Array, lambdas: Array, progress: _Progress, shape: _Shape
-    ) -> tuple[Array, Stretch, _Progress]:
-        width, capacity, size = shape
+    def _round(self, course: _Course, progress: _Progress, shape: _Shape) -> tuple[Array, Stretch, _Progress]:
+        (width, capacity, size), lambdas = shape, course.lambdas
         xp, checked = self._xp, width < self._whole
-        places = progress.index + xp.arange(size)
         # After a round that kept nothing, only the next lambda matters.
         count = xp.minimum(xp.where((progress.stalls > 0) & checked, 1, size), len(lambdas) - progress.index)
-        ahead = lambdas[xp.minimum(places, len(lambdas) - 1)]
+        ahead = lambdas[xp.minimum(progress.index + xp.arange(size), len(lambdas) - 1)]
         if not checked:
             columns = xp.arange(self._n_columns + 1)
         elif xp is np:
-            columns = np.sort(progress.urgency.argpartition(-width)[-width:])
+            # The intercept comes last, even if more columns are needed than there is room for.
+            columns = np.append(np.sort(progress.urgency[:-1].argpartition(1 - width)[1 - width :]), self._n_columns)
         else:
             columns = lax.top_k(progress.urgency, capacity)[1]
-        stretch = self._solve(training, table, ahead, count, progress, columns, capacity, checked)
+        stretch = self._solve(course, ahead, count, progress, columns, capacity, checked)
 
         passed, last, levels = count, count - 1, progress.urgency[:-1]
         if checked:
+            assert course.screen
             assert stretch.residual is not None
-            unit = ElasticNet(*table[2:])
-            levels = self.levels(training, unit, stretch.residual[:count] if xp is np else stretch.residual)
-            inside = xp.minimum(columns, self._n_columns - 1)
-            # The intercept's place would hide the last column, so it stands for another column of the set.
-            inside = xp.where(columns < self._n_columns, inside, inside.min())
-            own = levels[:, inside]
-            levels = set_at(levels, (slice(None), inside), 0)
-            slack = 4 * rounding_level(xp.ones((), table.dtype)) * xp.sqrt(2 * stretch.report[0, 3])
-            failed = (levels.max(axis=1) - ahead[: len(levels)]) * unit.l1.max() > slack
+            pull, rates = course.screen.pulls(stretch.residual[:count] if xp is np else stretch.residual)
+            outside = set_at(xp.append(rates, xp.zeros(1, rates.dtype)), columns, 0)[:-1]
+            slack = 4 * rounding_level(xp.ones((), ahead.dtype)) * xp.sqrt(2 * stretch.report[0, 3])
+            failed = ((pull * outside).max(axis=1) - ahead[: len(pull)]) * course.table[2].max() > slack
             passed = xp.minimum(xp.append(failed, True).argmax(), count)
             last = xp.minimum(passed, count - 1)
-            levels = set_at(xp.maximum(levels[last], levels[count - 1]), inside, xp.maximum(own[last], own[count - 1]))
+            levels = xp.maximum(pull[last], pull[count - 1]) * rates
 
         coef = set_at(xp.zeros_like(progress.coef), (slice(None), columns), stretch.coef[last])
-        urgency = self._urgency(table, coef, levels)
+        urgency = _urgency(course.free, coef, levels)
         reach = ahead[last] * xp.where(passed == count, LONGEST_FALL, 1).astype(ahead.dtype)
         index, stalls = (progress.index + passed).astype(np.int32), (progress.stalls + 1) * (passed == 0)
         return columns, stretch, _Progress(index, coef, urgency, reach, stretch.report[last, 3], stalls)
 
     def _solve(
         self,
-        training: Training,
-        table: Array,
+        course: _Course,
         lambdas: Array,
         count: Array,
         progress: _Progress,
@@ -255,10 +269,10 @@ class Walker:
         capacity: int,
         checked: bool,
     ) -> Stretch:
-        xp, task, padded = self._xp, self._job.task, self._backend.padded
+        xp, task, padded, (training, table, *_) = self._xp, self._job.task, self._backend.padded, course
         # With far more columns than rows, a product with them costs less than one with their Gram.
         gram = self._storage.is_dense(capacity) and capacity * self._coupled <= _GRAM_SIZE
-        gram &= capacity <= max(4 * self._n_rows * self._n_outputs, 256)
+        gram &= capacity <= max(4 * self._n_rows * self._n_outputs, _SMALL_GRAM)
         lane = Lane(
             self._storage.block(columns, capacity, self._n_rows) if checked else self._all_columns(),
             padded(table[:, columns], (len(table), capacity)),

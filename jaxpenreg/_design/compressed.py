@@ -18,12 +18,33 @@ LOOPS_ARE_FAST = jax.__version_info__ >= (0, 12)
 Term = Callable[[Array, Array], Array]
 
 
-def in_pairs(X: Any) -> Any:
-    """A CSC matrix with a zero stored after each column of odd length. Loops over pairs are a third faster."""
-    odd = np.diff(X.indptr) % 2
-    ends = X.indptr[1:][odd > 0]
-    arrays = np.insert(X.data, ends, 0), np.insert(X.indices, ends, X.indices[ends - 1])
-    return type(X)((*arrays, X.indptr + np.append(0, odd.cumsum())), X.shape)
+class Paired(NamedTuple):
+    """The whole of a sparse X less each column's `origin`, as CSC with an even number of entries in each column."""
+
+    matrix: Any
+    origin: Array
+
+    @classmethod
+    def of(cls, X: Any) -> "Paired":
+        """From CSC. A column that lies far from zero is moved there, since a shift would cancel its digits."""
+        (n_rows, n_columns), kind = X.shape, type(X)
+        origin, filled = np.zeros(n_columns), np.flatnonzero(2 * np.diff(X.indptr) > n_rows)
+        values = X[:, filled].toarray()
+        middle = np.median(values, axis=0)
+        origin[filled] = middle * (np.median(abs(values - middle), axis=0) < abs(middle) / 100)
+        if origin.any():
+            X = kind(X - kind(np.ones((n_rows, 1))) @ kind(origin[None]))
+        # Loops over pairs are a third faster.
+        odd = np.diff(X.indptr) % 2
+        ends = X.indptr[1:][odd > 0]
+        arrays = np.insert(X.data, ends, 0), np.insert(X.indices, ends, X.indices[ends - 1])
+        return cls(kind((*arrays, X.indptr + np.append(0, odd.cumsum())), X.shape), origin)
+
+    def block(self, columns: Array, width: int, most_entries: int) -> "Compressed":
+        X, shape = self.matrix[:, columns], (most_entries // 2, 2)
+        data, rows, starts = aligned_zeros(shape), aligned_zeros(shape, Index), np.full(width + 1, X.nnz // 2, Index)
+        data.ravel()[: X.nnz], rows.ravel()[: X.nnz], starts[: len(X.indptr)] = X.data, X.indices, X.indptr // 2
+        return Compressed(data, rows, starts, np.pad(self.origin[columns], (0, width - len(columns))))
 
 
 class Compressed(NamedTuple):
@@ -32,21 +53,12 @@ class Compressed(NamedTuple):
     data: Array  # (m, 2)
     rows: Array  # (m, 2)
     starts: Array  # (C + 1,) in pairs.
+    shift: Array  # Until they are scaled: what was taken out of the entries.
     factor: Array = None
-    shift: Array = None
     used: Array = None
 
-    @classmethod
-    def of(cls, X: Any, width: int, most_entries: int) -> "Compressed":
-        """From the result of `in_pairs`, or some of its columns."""
-        shape = most_entries // 2, 2
-        block = cls(aligned_zeros(shape), aligned_zeros(shape, Index), np.full(width + 1, X.nnz // 2, Index))
-        block.data.ravel()[: X.nnz], block.rows.ravel()[: X.nnz] = X.data, X.indices
-        block.starts[: len(X.indptr)] = X.indptr // 2
-        return block
-
     def scaled(self, centre: Array, factor: Array, used: Array) -> "Compressed":
-        return self._replace(factor=factor, shift=centre * factor, used=used)
+        return self._replace(factor=factor, shift=(centre - self.shift) * factor, used=used)
 
     def column_sum(self, j: Array, term: Term, zero: Array) -> Array:
         """The sum of `term` over the raw entries of column j."""

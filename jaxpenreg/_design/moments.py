@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxpenreg._arrays import Array, namespace, nonzero
+from jaxpenreg._arrays import Array, namespace, nonzero, shares
 
 
 class Moments(NamedTuple):
@@ -33,12 +33,6 @@ class Merged(NamedTuple):
     scatter: Array
 
 
-def shares(weights: Array) -> tuple[Array, Array]:
-    """The totals of (S, n) weights, and (S, 1, n) shares of them, whose product with values is their mean."""
-    total = weights.sum(axis=1)
-    return total, (weights / nonzero(total)[:, None])[:, None]
-
-
 def _constant(origin: Array) -> Array:
     return origin if namespace(origin) is np else lax.stop_gradient(origin)
 
@@ -47,7 +41,7 @@ def tile_moments(values: Array, weights: Array | None) -> Moments:
     """The moments of (T, rows, p + 1) `values`, which this overwrites."""
     xp = namespace(values)
     counted = xp.ones(values.shape[:2], values.dtype) if weights is None else weights
-    total, share = shares(counted)
+    total, share = counted.sum(axis=1), shares(counted)[:, None]
     origin = _constant(share @ values)
     values -= origin
     sums = counted[:, None] @ values
@@ -83,7 +77,7 @@ def _combine(tiles: Moments, members: Array, *, centred: bool, axis: str | None 
         tiles, members = Moments(*(array[span] for array in tiles)), members[:, span]
     members = members.astype(tiles.weight.dtype)
     weights = members * tiles.weight
-    total, share = shares(weights)
+    total, share = weights.sum(axis=1), shares(weights)[:, None]
     origin = _constant(share @ tiles.origin)
     if axis is not None:
         total, origin = lax.psum((total, total[:, None, None] * origin), axis)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import jax
 
-from jaxpenreg._arrays import Array, is_traced, namespace, nonzero
-from jaxpenreg._design.moments import Merged, shares
+from jaxpenreg._arrays import Array, is_traced, namespace, nonzero, shares
+from jaxpenreg._design.moments import Merged
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.problem import Quadratic
 
@@ -85,7 +85,7 @@ def scale_moments(moments: Merged, model: Model) -> tuple[Quadratic, Units]:
 def scale_rows(values: Array, weights: Array, model: Model) -> tuple[Array, Array, Units]:
     """From `[X, y]` and (S, n) weights: (S, n, p) columns of unit norm, and their products with the unit response."""
     xp = namespace(values)
-    total, share = shares(weights)
+    total, share = weights.sum(axis=1), shares(weights)[:, None]
     origin = model.intercept * (share @ values)
     rows = values - origin
     drift = model.intercept * (share @ rows)

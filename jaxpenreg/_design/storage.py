@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxpenreg._arrays import Array, aligned_zeros, bucket, is_sparse, namespace
 from jaxpenreg._design.blocks import Entries, Panel
-from jaxpenreg._design.compressed import LOOPS_ARE_FAST, Compressed, in_pairs
+from jaxpenreg._design.compressed import LOOPS_ARE_FAST, Compressed, Paired
 
 # The numbers in one temporary piece of X.
 _PIECE = 2**17
@@ -115,8 +115,10 @@ class _Sparse:
     def __init__(self, X: Any) -> None:
         self._traced, self._X = isinstance(X, Entries), X
         if not self._traced:
-            self._by_column = in_pairs(X.tocsc()) if LOOPS_ARE_FAST else X.tocsc()
-            self._most_entries = np.sort(np.diff(self._by_column.indptr))[::-1].cumsum()
+            self._by_column = X.tocsc()
+            self._paired = Paired.of(self._by_column) if LOOPS_ARE_FAST else None
+            stored = self._paired.matrix if self._paired else self._by_column
+            self._most_entries = np.sort(np.diff(stored.indptr))[::-1].cumsum()
 
     def moments(self, shares: Array) -> tuple[Array, Array]:
         if not self._traced:
@@ -153,13 +155,14 @@ class _Sparse:
     def block(self, columns: Array, width: int, n_rows: int) -> Panel | Entries | Compressed:
         if self._traced:
             return dataclasses.replace(self._X, shape=(n_rows, width))
-        chosen = self._by_column[:, columns[columns < self._X.shape[1]]]
+        columns = columns[columns < self._X.shape[1]]
+        if self._paired and not self.is_dense(width):
+            return self._paired.block(columns, width, self._room(width))
+        chosen = self._by_column[:, columns]
         if self.is_dense(width):
             matrix = aligned_zeros((width, n_rows))
             matrix[: chosen.shape[1], : chosen.shape[0]] = chosen.T.toarray()
             return Panel(matrix)
-        if LOOPS_ARE_FAST:
-            return Compressed.of(chosen, width, self._room(width))
         chosen.resize(n_rows, width)
         return Entries.of(chosen, self._room(width))
 

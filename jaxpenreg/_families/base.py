@@ -36,6 +36,11 @@ class Family:
     # Whether `null_intercept` is exact without an offset.
     knows_null: ClassVar[bool] = True
 
+    @property
+    def quadratic(self) -> bool:
+        """Whether the curvature never changes, so that one Newton step is exact."""
+        return self.reach == np.inf
+
     def read(self, y: Any, n_rows: int, checks: Checks) -> tuple[Array, Classes]:
         """A user's y as checked numbers, rows first, and the labels that they stand for."""
         y = as_column("y", y, n_rows)

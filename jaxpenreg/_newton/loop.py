@@ -131,7 +131,7 @@ class _Newton:
         best = Point(from_units(found.point.coef, self.unit, model.scale), found.point.pull * twice)
         passes = walk.passes + jnp.maximum(found.passes, 1)
 
-        fresh = (era.age <= 1) | (self.family.reach == np.inf)
+        fresh = (era.age <= 1) | self.family.quadratic
         floor = rounding_level(abs(start.coef).sum())
         gain = found.decrease + found.error
         stalled = fresh & (found.decrease >= walk.decrease / 2) & (gain <= 1e-3 * default_tol(self.dtype))
@@ -159,7 +159,7 @@ class _Newton:
             coef, pull = after.past.move.coef * model.scale, after.past.move.pull / twice
             old |= done & ((coef * model.times(coef)).sum() > -_OVERSTATED * (coef * pull).sum())
         slow = ~done & (after.cut | (found.decrease > _SLOW * walk.decrease) | (walk.lam == np.inf))
-        over = (self.family.reach < np.inf) & (age > 0) & (old | slow | (~done & (not self.setting.gram)))
+        over = (not self.family.quadratic) & (age > 0) & (old | slow | (~done & (not self.setting.gram)))
         return _Era(after._replace(stretch=stretch), found.memory, age, over)
 
     def advance(self, walk: _Walk, best: Point, model: Model, twice: Array, floor: Array) -> _Walk:
@@ -190,7 +190,7 @@ class _Newton:
             )
             # On a short step the slopes at its ends give the change cheaply, and without cancellation.
             by_slopes = -((site.point.pull + old.point.pull) * (site.point.coef - old.point.coef)).sum() / 2
-            if self.family.reach < np.inf:
+            if not self.family.quadratic:
                 by_slopes = lax.cond(
                     (abs(site.eta - old.eta).max() <= self.family.reach) | (negligible & ~walk.guessed),
                     lambda: by_slopes,

@@ -94,7 +94,7 @@ class Model:
             last, error = memory.point, memory.assessment.error
         else:
             patience = 30 + first.coef.size // 2 if self._setting.gram else max_passes
-            share = 0 if self._setting.family.reach == np.inf and not grouped else _FORCING
+            share = 0 if self._setting.family.quadratic and not grouped else _FORCING
             near, sweeps = self._swept(local, first, tol, share, max_passes)
             last, error, memory, passes = descend_by_products(
                 lambda flat: reflect(self.times(reflect(flat.reshape(shape)))).ravel(),
