@@ -33,6 +33,8 @@ from jaxpenreg._threads import CORES
 _WIDEST_SPARSE_GRAM = 4096
 # A fixed number, so that processes on unlike machines choose the same route.
 _WIDEST_SHARDED_GRAM = 8192
+# One sparse model seldom needs more of the Gram than its own columns'.
+_WIDEST_LONE_GRAM = 512
 MAX_STEPS = 1_000_000
 
 # Each greedy method's own options, with its limit on the steps first.
@@ -55,6 +57,7 @@ class Grid:
     min_ratio: Array | None
     size: int = field(metadata={"static": True})
     falling: bool = field(default=True, metadata={"static": True})  # Whether they are known to be in order.
+    lone: bool = field(default=False, metadata={"static": True})  # Whether the job is one model, with an L1 term.
 
 
 @jax.tree_util.register_dataclass
@@ -117,6 +120,8 @@ class Job(NamedTuple):
         if isinstance(self.plan, Steps):
             return n_rows >= n_columns
         if task.family.name != "gaussian" or task.outputs or isinstance(X, Entries):
+            return False
+        if self.plan.lone and isinstance(X, np.ndarray) and X.dtype == float and n_columns > _WIDEST_LONE_GRAM:
             return False
         widest = min(n_rows, _WIDEST_SPARSE_GRAM) if is_sparse(X) else max(2 * n_rows, 256)
         return n_columns <= widest and 8 * (4 + 5 * CORES) * n_columns**2 <= MEMORY * 0.6
@@ -246,11 +251,12 @@ def one_ratio(l1_ratio: Any) -> Array:
     return as_scalar("l1_ratio", l1_ratio, " Only `cross_validate` takes several.")
 
 
-def read_point(lam: Any, l1_ratio: Array, checks: Checks) -> Grid:
-    """The grid of a single fit."""
+def read_point(lam: Any, l1_ratio: Array, checks: Checks, *, alone: bool = True) -> Grid:
+    """The grid of a single fit, or of several that are not `alone`."""
     lam = as_scalar("lam", lam, " For several, use `fit_path(X, y, lambdas=...)`.")
     checks.not_negative("lam", lam)
-    return Grid(_read_ratios(l1_ratio, checks), lam.reshape(1, 1), None, 1)
+    lone = alone and not is_traced((lam, l1_ratio)) and bool(lam > 0) and bool(l1_ratio > 0)
+    return Grid(_read_ratios(l1_ratio, checks), lam.reshape(1, 1), None, 1, lone=lone)
 
 
 def read_grid(l1_ratio: Array, options: Mapping[str, Any], checks: Checks) -> Grid:

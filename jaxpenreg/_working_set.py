@@ -18,7 +18,7 @@ from jaxpenreg._backends import Backend
 from jaxpenreg._design.blocks import Entries, Panel
 from jaxpenreg._design.shared import SharedPanel
 from jaxpenreg._design.storage import Storage
-from jaxpenreg._inputs import Job
+from jaxpenreg._inputs import Grid, Job
 from jaxpenreg._newton.lane import Lane, Numbers, Setting, Stretch, least_squares_lane
 from jaxpenreg._newton.loop import newton_lane
 from jaxpenreg._newton.wide import newton_lanes
@@ -33,6 +33,8 @@ _STRETCH = 20
 _FIRST_SIZE, _GRAM_SIZE = 1024, 3072
 # For squared error, one Gram of this many columns costs less than the rounds would.
 _SMALL_GRAM = 512
+# A fit at one lambda starts with this many columns, since it has no path on which to use more.
+_LONE_SIZE = 128
 # A working set is crowded when this share of it cannot be swapped out, or after this many rounds at one lambda.
 _CROWDED, _MOST_STALLS = 0.8, 16
 # A column is likely to enter within a stretch if it would now at this share of the last lambda.
@@ -119,14 +121,7 @@ class Walker:
         # Responses that are not grouped are separate problems on one Gram.
         self._separate = job.task.family.quadratic and not job.task.grouped
         self._coupled = 1 if self._separate else self._n_outputs
-        # The lasso keeps no more columns than there are rows, and with other losses it seldom comes near that.
-        wanted = 32 + (n_rows * 5 // 4 if self._separate else n_rows)
-        self._first = self._capacity(min(wanted, max(_FIRST_SIZE // self._coupled, 64)))
-        if self._separate and self._whole <= _SMALL_GRAM and storage.is_dense(self._whole):
-            self._first = self._whole
-        if not storage.is_dense(self._first):
-            # Spare room costs sparse products nothing, and each new size costs a compilation.
-            self._first = self._capacity(max(self._first, self._whole // 4)) if self._xp is np else self._whole
+        self._first = self._first_capacity()
         self._rough: Rough | None = None
         all_columns = functools.partial(storage.block, np.arange(self._whole), self._whole, n_rows)
         self._all_columns: Callable[[], Any] = functools.cache(all_columns) if self._xp is np else all_columns
@@ -143,6 +138,19 @@ class Walker:
         X = self._job.data.X
         strands = len(X.by_row.lines) + len(X.by_column.lines) if isinstance(X, Entries) else 0
         return self._n_outputs * (VECTORS * (capacity + self._n_rows) + 2 * strands)
+
+    def _first_capacity(self) -> int:
+        plan, n_rows, is_dense = self._job.plan, self._n_rows, self._storage.is_dense
+        # The lasso keeps no more columns than there are rows, and with other losses it seldom comes near that.
+        wanted = min(32 + (n_rows * 5 // 4 if self._separate else n_rows), max(_FIRST_SIZE // self._coupled, 64))
+        if self._xp is np and isinstance(plan, Grid) and plan.lone and wanted > 2 * _LONE_SIZE:
+            wanted = _LONE_SIZE
+        elif self._separate and self._whole <= _SMALL_GRAM and is_dense(self._whole):
+            wanted = self._whole
+        if is_dense(self._capacity(wanted)):
+            return self._capacity(wanted)
+        # Spare room costs sparse products little, and each new size costs a compilation.
+        return self._capacity(max(wanted, self._whole // 4)) if self._xp is np else self._whole
 
     def _capacity(self, size: int) -> int:
         return self._whole if 2 * size > self._whole else self._backend.capacity(size, fine=True)

@@ -30,6 +30,8 @@ _AGEING = 0.35
 _OVERSTATED = 1.5
 # or when a step leaves more than this share of the gain that was to be had.
 _SLOW = 0.1
+# On the way down to a lambda that was asked for, an error of this share of the penalty is good enough.
+_ROUGH = 1e-3
 _MOST_STEPS, _MOST_CUTS = 300, 60
 
 
@@ -127,6 +129,8 @@ class _Newton:
         # The null model's objective is 1/2.
         goal = jnp.where(exact, 0, _MARGIN * tol / 2)
         start = Point(walk.start.coef * model.scale, walk.start.pull / twice)
+        on_the_way = (walk.lam < np.inf) & (walk.lam > get(self.lane.lambdas, walk.index))
+        goal = jnp.maximum(goal, jnp.where(on_the_way, _ROUGH * (abs(start.coef * start.pull)).sum(), 0))
         found = model.minimise(unit.at(walk.lam), start, era.memory, goal, self.max_iter - walk.passes)
         best = Point(from_units(found.point.coef, self.unit, model.scale), found.point.pull * twice)
         passes = walk.passes + jnp.maximum(found.passes, 1)

@@ -45,7 +45,8 @@ class _Pass(NamedTuple):
 def fit_targets(X: Array, targets: Array, *, lam: float, l1_ratio: Any, **options: Any) -> Fits:
     """`jaxpenreg.fit` for each of the (K, n) `targets`."""
     checks = Checks()
-    job = read_job(X, targets[0], read_point(lam, one_ratio(l1_ratio), checks), DEFAULTS | options, checks)
+    plan = read_point(lam, one_ratio(l1_ratio), checks, alone=len(targets) < 4)
+    job = read_job(X, targets[0], plan, DEFAULTS | options, checks)
     checks.finite("y", targets.T)
     # Without a penalty, `fit` may have to finish from the rows.
     if not job.uses_grams or lam == 0:
