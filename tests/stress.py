@@ -1,6 +1,7 @@
-"""A seeded sweep over family, storage, shape, options, scale and conditioning. `python -m tests.stress 5000` runs it.
+"""A seeded sweep over family, storage, shape, options, scale, conditioning, schedule and interface.
 
-The reference's optimality conditions certify a fit at `tol=0`, which then judges the default one.
+`python -m tests.stress 5000` runs it. The reference's optimality conditions certify a path at `tol=0`, which then
+judges the default fits.
 """
 
 import collections
@@ -19,7 +20,7 @@ FAMILIES = ["gaussian", "gaussian", "responses", "binomial", "binomial", "poisso
 SHAPES = [(60, 8), (60, 45), (30, 300), (400, 500)]
 
 
-def make_case(seed, families=FAMILIES, shapes=SHAPES):
+def make_case(seed, families=FAMILIES, shapes=SHAPES, wide_share=0.0):
     rng = np.random.default_rng([seed, 3])
     name, (n, p) = rng.choice(families), shapes[rng.choice(len(shapes))]
     family = "gaussian" if name == "responses" else str(name)
@@ -44,21 +45,34 @@ def make_case(seed, families=FAMILIES, shapes=SHAPES):
     for key, scale in (("lower", y_scale / x_scale), ("upper", y_scale / x_scale), ("offset", y_scale)):
         if key in options:
             options[key] = options[key] * scale
-    return X * x_scale, y * y_scale, options, n * p > 10**5 or rng.random() < 0.2
+    sparse, interface = n * p > 10**5 or rng.random() < 0.2, rng.choice(["fit_path", "cross_validate", "fit"])
+    # The wide schedule compiles anew for almost every problem.
+    schedule = "wide" if rng.random() < wide_share else ["auto", 4][rng.choice(2)]
+    return X * x_scale, y * y_scale, options, sparse, interface, schedule
 
 
-def judge(X, y, options, sparse):
+def default_fits(interface, X, y, lambdas, options):
+    if interface == "fit":
+        return [jpr.fit(X, y, lam, **options) for lam in lambdas[::5]]
+    if interface == "fit_path":
+        return list(jpr.fit_path(X, y, lambdas=lambdas, **options))[::5]
+    rows = np.arange(len(y))
+    return list(jpr.cross_validate(X, y, lambdas=lambdas, folds=[(rows, rows)], **options).path)[::5]
+
+
+def judge(X, y, options, sparse, interface, schedule):
     """One of right, wrong and unconverged."""
     given, problem = scipy.sparse.csr_array(X) if sparse else X, Glm(X, y, **options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", jpr.ConvergenceWarning)
-        path, exact = (jpr.fit_path(given, y, n_lambdas=16, tol=tol, **options) for tol in (None, 0))
-    if not path.converged.all():
+        exact = jpr.fit_path(given, y, n_lambdas=26, tol=0, **options)
+        fits = default_fits(interface, given, y, exact.lambdas, options | {"schedule": schedule})
+    if not all(fit.converged for fit in fits):
         return "unconverged"
     null = jpr.fit(given, y, 0, **options | {"penalty_factor": np.inf})
     size = np.sqrt(problem.objective(null.coef, null.intercept, 0))
-    rows = [row for row in range(0, 16, 3) if exact.converged[row]]
-    path, exact = ([null, *(models[row] for row in rows)] for models in (path, exact))
+    rows = np.flatnonzero(exact.converged[::5])
+    path, exact = ([null, *(models[row] for row in rows)] for models in (fits, list(exact)[::5]))
     worst = max(problem.kkt_violation(fit.coef, fit.intercept, fit.lam) for fit in exact[1:])
     return "right" if worst <= 1e-7 * size and abs(excess(problem, path, exact)).max() <= 1e-7 else "wrong"
 
@@ -66,7 +80,7 @@ def judge(X, y, options, sparse):
 if __name__ == "__main__":
     outcomes = collections.Counter()
     for seed in range(*map(int, sys.argv[1:])):
-        outcomes[outcome := judge(*make_case(seed))] += 1
+        outcomes[outcome := judge(*make_case(seed, wide_share=0.005))] += 1
         if outcome != "right":
             print(seed, outcome, flush=True)
     print(dict(outcomes))

@@ -50,7 +50,7 @@ class _Equation:
         if isinstance(X, Entries):
             return jax.linearize(lambda coef: self.stationarity(coef, X, sample, strengths), coef)[1]
         eta, width = self._eta(coef, X, sample), Index(coef.shape[1])
-        _, turn = jax.linearize(lambda eta: -self.family.residual(eta, sample.response), eta)
+        turn = self.family.hessian(eta, sample.response)
         _, bend = jax.linearize(lambda coef: self._penalty_slope(coef, strengths), coef)
 
         def column(index: Array) -> Array:
