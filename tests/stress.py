@@ -79,7 +79,8 @@ def judge(X, y, options, sparse, interface, schedule):
 
 if __name__ == "__main__":
     outcomes = collections.Counter()
-    for seed in range(*map(int, sys.argv[1:])):
+    # One family at a time, so that its compiled kernels are still at hand.
+    for seed in sorted(range(*map(int, sys.argv[1:])), key=lambda seed: make_case(seed)[2]["family"]):
         outcomes[outcome := judge(*make_case(seed, wide_share=0.005))] += 1
         if outcome != "right":
             print(seed, outcome, flush=True)
