@@ -131,7 +131,6 @@ class Host(contextlib.ExitStack):
     def __init__(self, width: int | None, on_advance: Callable[[float], None] = lambda lanes: None) -> None:
         super().__init__()
         self._width, self._on_advance = width or 1, on_advance
-        self._turn = None
 
     def map(self, function: Callable[..., Output], *stacked: Any, cost: int) -> Output:
         return self._in_pieces(function, stacked, max(_SMALL_WORK // cost, 1))
@@ -172,24 +171,16 @@ class Host(contextlib.ExitStack):
         outputs: list[Any] = [None] * len(lanes)
 
         def task(index: int) -> None:
-            with np.errstate(all="ignore"), self._turn or contextlib.nullcontext():
+            with np.errstate(all="ignore"):
                 outputs[index] = function(lanes[index])
 
         if len(lanes) > 1:
             self.enter_context(serial_blas())
-        self._turn = threading.Lock() if size <= int(__import__("os").environ.get("TURN", 0)) else None
         run_tasks(task, len(lanes), most_threads=max(MEMORY // 2 // (8 * size + 1), 1))
-        self._turn = None
         return outputs
 
     def call(self, kernel: Callable[[Any, Any], Output], lane: Any, setting: Hashable) -> Output:
-        if self._turn:
-            self._turn.release()
-        try:
-            return _call_compiled(kernel, [(lane,)], setting)
-        finally:
-            if self._turn:
-                self._turn.acquire()
+        return _call_compiled(kernel, [(lane,)], setting)
 
     def advance(self, lanes: float) -> None:
         self._on_advance(lanes)

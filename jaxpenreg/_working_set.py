@@ -26,6 +26,7 @@ from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._screening import Rough, Screen
 from jaxpenreg._solver.certificate import rounding_level
 from jaxpenreg._solver.lane import LONGEST_FALL, Limits
+from jaxpenreg._solver.products import FIRST_CURVATURE
 
 # The lambdas in one round. Their check is one matrix product.
 _STRETCH = 20
@@ -61,7 +62,7 @@ class Trail(NamedTuple):
 
     coef: Array  # (L, K, U), whose last column is the intercept.
     columns: Array | None  # (U - 1,), or None for all p.
-    report: Array  # (L, 4), as in `Stretch`.
+    report: Array  # (L, 5), as in `Stretch`.
 
 
 def _joined(parts: list[Trail]) -> Trail:
@@ -95,7 +96,7 @@ class _Progress(NamedTuple):
     coef: Array  # (K, p + 1) to start from.
     urgency: Array  # (p + 1,): infinite for a column that must be in the working set.
     reach: Array
-    null: Array
+    known: Array  # The `null` and `curvature` of `Numbers`.
     stalls: Array
 
 
@@ -180,7 +181,8 @@ class Walker:
             screen = self.screen(training, unit)
             urgency = _urgency(free, training.coef, screen.levels(training.residual))
         index = xp.where(valid, 0, len(lambdas)).astype(np.int32)
-        start = _Progress(index, training.coef, urgency, xp.full((), reach, dtype), training.null, xp.int32(0))
+        known = xp.array([training.null, FIRST_CURVATURE], dtype)
+        start = _Progress(index, training.coef, urgency, xp.full((), reach, dtype), known, xp.int32(0))
         return (self._on_host if xp is np else self._traced)(_Course(training, table, free, lambdas, screen), start)
 
     def _on_host(self, course: _Course, progress: _Progress) -> Trail:
@@ -193,7 +195,7 @@ class Walker:
             count = progress.index - index
             kept.append(Trail(stretch.coef[:count], columns[:-1], stretch.report[:count]))
             self._backend.advance(count / size)
-        return _joined(kept) if kept else Trail(np.zeros((size, self._n_outputs, 1)), np.arange(0), np.zeros((size, 4)))
+        return _joined(kept) if kept else Trail(np.zeros((size, self._n_outputs, 1)), np.arange(0), np.zeros((size, 5)))
 
     def _plan(self, progress: _Progress, lambdas: Array, capacity: int) -> _Shape:
         while capacity < self._whole and self._crowded(progress, capacity):
@@ -221,7 +223,7 @@ class Walker:
             wide = jnp.zeros((size, *progress.coef.shape), dtype).at[..., columns].set(stretch.coef)
             return after, coef.at[rows].set(wide, mode="drop"), report.at[rows].set(stretch.report, mode="drop")
 
-        carry = progress, jnp.zeros((count, *progress.coef.shape), dtype), jnp.zeros((count, 4), dtype)
+        carry = progress, jnp.zeros((count, *progress.coef.shape), dtype), jnp.zeros((count, 5), dtype)
         if self._first < self._whole:
             carry = lax.while_loop(
                 lambda carry: (carry[0].index < count) & ~self._crowded(carry[0], self._first),
@@ -265,7 +267,7 @@ class Walker:
         urgency = _urgency(course.free, coef, levels)
         reach = ahead[last] * xp.where(passed == count, LONGEST_FALL, 1).astype(ahead.dtype)
         index, stalls = (progress.index + passed).astype(np.int32), (progress.stalls + 1) * (passed == 0)
-        return columns, stretch, _Progress(index, coef, urgency, reach, stretch.report[last, 3], stalls)
+        return columns, stretch, _Progress(index, coef, urgency, reach, stretch.report[last, 3:], stalls)
 
     def _solve(
         self,
@@ -289,7 +291,7 @@ class Walker:
             training.weights,
             training.sample,
             lambdas,
-            xp.array(Numbers(count, progress.reach, progress.null, *self._limits), table.dtype),
+            xp.array(Numbers(count, progress.reach, progress.known[0], progress.known[1], *self._limits), table.dtype),
         )
         linear = gram and self._separate
         setting, newton = Setting(task.family, task.grouped, gram, checked), newton_lane

@@ -35,6 +35,7 @@ class Numbers(NamedTuple):
     count: Array  # How many of the lambdas to solve.
     reach: Array  # The least lambda to try first.
     null: Array  # The loss that tolerances are shares of.
+    curvature: Array  # What is known of the Hessian's least eigenvalue, for a solve by products.
     tol: Array
     max_iter: Array
 
@@ -58,7 +59,7 @@ class Stretch(NamedTuple):
     """The solutions at B lambdas."""
 
     coef: Array  # (B, K, C)
-    report: Array  # (B, 4): converged, the largest violation, the passes, and the null loss as it is now known.
+    report: Array  # (B, 5): converged, the largest violation, the passes, and `null` and `curvature` as now known.
     residual: Array | None  # (B, K, n)
 
 
@@ -96,5 +97,6 @@ def least_squares_lane(lane: Lane, setting: Setting) -> Stretch:
 
     coef, reports = in_batches(solve, 1, Panel(columns).pull(targets), nulls, lane.coef)
     coef, worst = coef.swapaxes(0, 1), reports.max(axis=0)
-    report = jnp.column_stack([reports[..., 0].min(axis=0), worst[:, 1:3], jnp.full(len(coef), numbers.null)])
+    known = jnp.tile(jnp.array([numbers.null, numbers.curvature]), (len(coef), 1))
+    report = jnp.column_stack([reports[..., 0].min(axis=0), worst[:, 1:3], known])
     return Stretch(coef, report, (targets - coef @ columns) * root if setting.checked else None)

@@ -19,7 +19,6 @@ from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.certificate import default_tol, rounding_level
 from jaxpenreg._solver.lane import EXACT_TOL, next_reach
 from jaxpenreg._solver.problem import Point
-from jaxpenreg._solver.products import FIRST_CURVATURE
 from jaxpenreg._solver.rows import get, put
 
 # The model's predicted gain must be this far inside the tolerance, because an old Hessian can understate it.
@@ -82,12 +81,12 @@ class _Newton:
         site = self.evaluate(lane.coef)
         blank = Stretch(
             jnp.zeros((size, *lane.coef.shape), self.dtype),
-            jnp.zeros((size, 4), self.dtype),
+            jnp.zeros((size, 5), self.dtype),
             jnp.zeros((size, *site.eta.shape), self.dtype) if self.setting.checked else None,
         )
         lam, no = self.aim(self.numbers.reach, np.uint32(0), zero), np.False_
         walk = _Walk(site, site.point, no, no, no_history(site.point), lam, endless, zero, zero, np.uint32(0), blank)
-        start = walk, self.numbers.null, np.full((), FIRST_CURVATURE, self.dtype)
+        start = walk, self.numbers.null, self.numbers.curvature
         walk, *_ = lax.while_loop(lambda carry: carry[0].index < self.count, lambda carry: self.era(*carry), start)
         return walk.stretch
 
@@ -145,7 +144,8 @@ class _Newton:
         converged |= gain <= tol / 2
 
         kkt = abs(found.violation * twice).max() * lax.rsqrt(2 * null)
-        report = jnp.array([converged, kkt, passes, null], self.dtype)
+        curvature = self.numbers.curvature if self.setting.gram else found.memory
+        report = jnp.array([converged, kkt, passes, null, curvature], self.dtype)
         row = Stretch(walk.site.point.coef, report, walk.site.residual if self.setting.checked else None)
         stretch = jax.tree.map(lambda rows, value: put(rows, walk.index, value), walk.stretch, row)
         # The rows stay out of the branches, which would copy them. Under `vmap` a finished lane moves too, once.

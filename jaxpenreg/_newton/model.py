@@ -16,7 +16,7 @@ from jaxpenreg._penalties import ElasticNet, is_free
 from jaxpenreg._solver.certificate import damping, least_curvature, rounding_level
 from jaxpenreg._solver.descent import State, descend, initial_state
 from jaxpenreg._solver.problem import Point, Quadratic, decrease
-from jaxpenreg._solver.products import descend_by_products, harmless_violation
+from jaxpenreg._solver.products import descend_by_products
 from jaxpenreg._solver.rows import choose, combine, get
 
 # The share of its error that a solve by products may leave, when the model itself is only approximate.
@@ -59,10 +59,10 @@ class Model:
         if self.sweeps:
             self._curvature = least_curvature(self._gram)
         self._product = lambda coef: block.pull(bend(block.times(coef / root))) / root
-        self._sweeper = None
+        self._head_start = None
         if isinstance(block, Compressed) and family.separable and len(eta) == 1 and not setting.grouped:
             columns = block._replace(factor=block.factor / root[0], shift=block.shift / root[0])
-            self._sweeper = Sweeper(columns, bend(jnp.ones_like(eta))[0])
+            self._head_start = Sweeper(columns, bend(jnp.ones_like(eta))[0]).descend
 
     def times(self, coef: Array) -> Array:
         if not self._setting.gram:
@@ -94,19 +94,17 @@ class Model:
             last, error = memory.point, memory.assessment.error
         else:
             patience = 30 + first.coef.size // 2 if self._setting.gram else max_passes
-            share = 0 if self._setting.family.quadratic and not grouped else _FORCING
-            near, sweeps = self._swept(local, first, tol, share, max_passes)
             last, error, memory, passes = descend_by_products(
                 lambda flat: reflect(self.times(reflect(flat.reshape(shape)))).ravel(),
                 memory,
                 local,
-                near,
+                first,
                 tol * (hidden <= tol),
-                jnp.where(sweeps > 0, share > 0, share),
-                jnp.minimum(max_passes, patience) - sweeps,
+                0 if self._setting.family.quadratic and not grouped else _FORCING,
+                jnp.minimum(max_passes, patience),
                 self._setting.branch,
+                self._head_start,
             )
-            passes += sweeps
         if grouped and self._setting.gram:
             # Products have by now cost as much as a factor, which collinear columns need.
             last, error, passes = lax.cond(
@@ -121,19 +119,6 @@ class Model:
         kept = (coef[:1] != 0) | (penalty.l1[:1] == 0) if grouped else np.True_
         point = Point(reflect(coef), reflect(pull))
         return Minimum(point, kept, gained, error, violation.reshape(shape), passes, memory)
-
-    def _swept(
-        self, penalty: ElasticNet, start: Point, tol: Array, share: float, max_passes: Array
-    ) -> tuple[Point, Array]:
-        if (sweeper := self._sweeper) is None:
-            return start, np.int32(0)
-        worst, harmless = abs(penalty.violation(*start)).max(), harmless_violation(penalty, start.coef, tol)
-        least = jnp.maximum(harmless, share**0.5 * worst)
-        return lax.cond(
-            worst > harmless,
-            lambda: sweeper.descend(penalty, start, least, max_passes),
-            lambda: (start, np.int32(0)),
-        )
 
     def _finish_reflected(
         self, reflect: Any, penalty: ElasticNet, start: Point, tol: Array, passes: Array, max_passes: Array

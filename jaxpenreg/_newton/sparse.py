@@ -46,8 +46,8 @@ class Sweeper:
         self._sums = columns.pull(weights[None])[0]
         self._raw_sums = self._sums + columns.shift * weights.sum()
 
-    def descend(self, penalty: Penalty, start: Point, least: Array, max_passes: Array) -> tuple[Point, Array]:
-        """Sweep until no coefficient moves by more than `least`. Returns the point and the number of sweeps."""
+    def descend(self, penalty: Penalty, start: Point, least: Array, max_passes: Array) -> tuple[Point, Array, Array]:
+        """A `HeadStart`: sweep until no coefficient moves by more than `least`."""
         live = choose((start.coef != 0) | (abs(start.pull) > _NEAR * penalty.l1))
 
         def accelerated(carry: tuple[_Sweep, _Place, Array, Array]) -> tuple[_Sweep, _Place, Array, Array]:
@@ -63,12 +63,14 @@ class Sweeper:
         zero, most = np.zeros((), start.coef.dtype), jnp.minimum(max_passes, _MOST_SWEEPS)
         place = _Place(start.coef, jnp.zeros_like(self._weights), zero, zero)
         first = _Sweep(place, jnp.zeros_like(start.coef), zero + np.inf, zero, zero)
-        ((coef, raw, shift, _), *_), _, _, passes = lax.while_loop(
+        ((coef, raw, shift, _), *_), before, _, passes = lax.while_loop(
             lambda carry: (carry[0].largest > least) & (carry[3] < most), accelerated, (first, place, zero, np.int32(0))
         )
         end = Point(coef, start.pull - self._columns.pull((raw - shift * self._weights)[None])[0])
+        turned, move = raw - before.raw - (shift - before.shift) * self._weights, coef - before.coef
+        bending = turned @ (turned / nonzero(self._weights)) / (move @ move)
         better = decrease(penalty, start, end) > 0
-        return jax.tree.map(lambda new, old: jnp.where(better, new, old), end, start), passes
+        return jax.tree.map(lambda new, old: jnp.where(better, new, old), end, start), bending, passes
 
     def _sweep(self, penalty: Penalty, first_pull: Array, live: Rows, start: _Place, last_moves: Array) -> _Sweep:
         columns, weights, zero = self._columns, self._weights, np.zeros((), first_pull.dtype)

@@ -4,7 +4,7 @@ Each pass moves all the coordinates at once, along a conjugate direction that is
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,13 +33,13 @@ class _Loop(NamedTuple):
     passes: Array
 
 
+# Improves a point by moves of at least some size, in at most some passes. Returns it with the Gram's curvature along
+# the last move, and the number of passes.
+HeadStart = Callable[[Penalty, Point, Array, Array], tuple[Point, Array, Array]]
+
+
 def _largest(penalty: Penalty, coef: Array) -> Array:
     return (abs(coef) * (penalty.l1 > 0)).max()
-
-
-def harmless_violation(penalty: Penalty, coef: Array, tol: Array) -> Array:
-    """About the largest violation at which `descend_by_products` has nothing to do."""
-    return _SWAP_ROOM * tol / (_largest(penalty, coef) + FIRST_CURVATURE)
 
 
 def descend_by_products(
@@ -48,9 +48,10 @@ def descend_by_products(
     penalty: Penalty,
     start: Point,
     tol: Array,
-    share: Array,
+    share: float,
     max_passes: Array,
-    branch: Callable[..., Point] = lax.cond,
+    branch: Callable[..., Any] = lax.cond,
+    head_start: HeadStart | None = None,
 ) -> tuple[Point, Array, Array, Array]:
     """Improve `start` until its error is at most `tol`, or `share` of what it was.
 
@@ -120,5 +121,15 @@ def descend_by_products(
     def going(loop: _Loop) -> Array:
         return (loop.error > goal) & (loop.assessment.error > enough) & (loop.passes < max_passes)
 
+    if head_start is not None:
+
+        def ahead(loop: _Loop) -> _Loop:
+            worst = jnp.maximum(loop.assessment.inside, loop.assessment.outside)
+            harmless = _SWAP_ROOM * goal / (_largest(penalty, start.coef) + FIRST_CURVATURE)
+            least = jnp.maximum(harmless, worst * share**0.5 / 2)
+            point, bending, passes = head_start(penalty, start, least, max_passes)
+            return measured(point, still, loop.assessment.floor, jnp.fmin(curvature, _CAUTION * bending), passes)
+
+        first = lax.cond(going(first), ahead, lambda loop: loop, first)
     end = lax.while_loop(going, one_pass, first)
     return end.point, end.error, end.curvature, end.passes
