@@ -69,6 +69,8 @@ class Sweeper:
         end = Point(coef, start.pull - self._columns.pull((raw - shift * self._weights)[None])[0])
         turned, move = raw - before.raw - (shift - before.shift) * self._weights, coef - before.coef
         bending = turned @ (turned / nonzero(self._weights)) / (move @ move)
+        # A move that is mostly rounding says nothing.
+        bending = jnp.where(move @ move > np.finfo(move.dtype).eps ** 1.5, bending, np.inf)
         better = decrease(penalty, start, end) > 0
         return jax.tree.map(lambda new, old: jnp.where(better, new, old), end, start), bending, passes
 
