@@ -136,3 +136,35 @@ def test_unpenalized_sparse_columns_are_always_in_the_working_set():
     X, y = sparse_problem(400, 500, 0.02)
     fit = jpr.fit(X, y, 1.0, l1_ratio=0, tol=0)
     assert reference.kkt_violation(X.toarray(), y, fit.coef, 1.0, l1_ratio=0) < 1e-10
+
+
+@pytest.mark.parametrize("seed", [230, 1008, 1396])
+def test_sparse_problems_too_flat_for_sweeps_alone(seed):
+    assert judge(*make_case(seed)) == "right"
+
+
+def test_a_sparse_column_far_from_zero_keeps_its_digits():
+    X, y = sparse_problem(400, 500, 0.02)
+    X = X.toarray()
+    X[:, 7] = np.round(y * 64) / 64 + np.arange(400) % 5
+    expected = jpr.fit_path(scipy.sparse.csr_array(X), y, n_lambdas=10, tol=0)
+    X[:, 7] += 1e9
+    path = jpr.fit_path(scipy.sparse.csr_array(X), y, lambdas=expected.lambdas, tol=0)
+    assert_allclose(path.predict(X), expected.predict(X - 1e9 * (np.arange(500) == 7)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("columns", "value"), [(slice(3), 1e10), (slice(None), 1e10), (slice(3), 1e100)])
+def test_wide_folds_are_screened_rightly_beside_an_outlier(columns, value):
+    X, y = regression(30, 600)
+    X[0, columns] = value
+    train, test, lambdas = np.arange(5, 30), np.arange(1, 5), np.geomspace(2, 0.02, 30)
+    cv = jpr.cross_validate(X, y, folds=[(train, test)], lambdas=lambdas, tol=0)
+    alone = jpr.fit_path(X[train], y[train], lambdas=lambdas, tol=0)
+    assert_allclose(cv.mean, ((alone.predict(X[test]).T - y[test]) ** 2).mean(axis=1), rtol=1e-8)
+
+
+def test_one_fit_outgrows_its_few_columns():
+    X, y = regression(300, 520)
+    fit = jpr.fit(X, y, 0.02, tol=0)
+    assert np.count_nonzero(fit.coef) > 128
+    assert reference.kkt_violation(X, y, fit.coef, 0.02) < 1e-10

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxpenreg._arrays import Array
+from jaxpenreg._design.blocks import Panel
 from jaxpenreg._newton.forecast import History, forecast, no_history
 from jaxpenreg._newton.grouping import change, held_on_piece, sizes
 from jaxpenreg._newton.lane import Lane, Numbers, Setting, Stretch, from_units, in_units, scaled_block
@@ -19,7 +20,7 @@ from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.certificate import default_tol, rounding_level
 from jaxpenreg._solver.lane import EXACT_TOL, next_reach
 from jaxpenreg._solver.problem import Point
-from jaxpenreg._solver.rows import get, put
+from jaxpenreg._solver.rows import choose, combine, get, put
 
 # The model's predicted gain must be this far inside the tolerance, because an old Hessian can understate it.
 _MARGIN = 0.1
@@ -31,6 +32,8 @@ _OVERSTATED = 1.5
 _SLOW = 0.1
 # On the way down to a lambda that was asked for, an error of this share of the penalty is good enough.
 _ROUGH = 1e-3
+# From this many rows, it pays to pass over the columns at zero.
+_LONG_COLUMN = 1024
 _MOST_STEPS, _MOST_CUTS = 300, 60
 
 
@@ -91,9 +94,17 @@ class _Newton:
         return walk.stretch
 
     def evaluate(self, coef: Array) -> _Site:
-        eta = self.lane.offset + self.block.times(coef)
+        block, offset = self.block, self.lane.offset
+        if isinstance(block, Panel) and len(coef) == 1 and offset.size >= _LONG_COLUMN and not self.setting.abreast:
+            eta = combine(lambda j: get(block.matrix, j), coef[0], choose(coef[0] != 0), offset[0])[None]
+        else:
+            eta = offset + block.times(coef)
         residual = self.family.residual(eta, self.lane.sample)
         return _Site(Point(coef, self.block.pull(residual)), eta, residual)
+
+    def far_apart(self, one: _Site, other: _Site) -> Array:
+        """Whether the curvature may differ much. XLA would hand a maximum to other threads, which costs more."""
+        return ~(abs(one.eta - other.eta) <= self.family.reach).all()
 
     def aim(self, reach: Array, index: Array, passes: Array) -> Array:
         target = get(self.lane.lambdas, index)
@@ -157,8 +168,7 @@ class _Newton:
         )
 
         age = era.age + ~done
-        moved = abs(after.site.eta - origin.site.eta).max()
-        old = (after.lam <= _AGEING * origin.lam) & (moved > self.family.reach)
+        old = (after.lam <= _AGEING * origin.lam) & self.far_apart(after.site, origin.site)
         if self.setting.gram:
             coef, pull = after.past.move.coef * model.scale, after.past.move.pull / twice
             old |= done & ((coef * model.times(coef)).sum() > -_OVERSTATED * (coef * pull).sum())
@@ -196,7 +206,7 @@ class _Newton:
             by_slopes = -((site.point.pull + old.point.pull) * (site.point.coef - old.point.coef)).sum() / 2
             if not self.family.quadratic:
                 by_slopes = lax.cond(
-                    (abs(site.eta - old.eta).max() <= self.family.reach) | (negligible & ~walk.guessed),
+                    ~self.far_apart(site, old) | (negligible & ~walk.guessed),
                     lambda: by_slopes,
                     lambda: self.family.total(site.eta, sample) - self.family.total(old.eta, sample),
                 )

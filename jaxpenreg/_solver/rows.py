@@ -46,16 +46,17 @@ def for_rows(rows: Rows, visit: Callable[[Array, Carry], Carry], carry: Carry) -
     return lax.fori_loop(Index(0), rows.size, lambda k, carry: visit(get(rows.indices, k), carry), carry)
 
 
-def combine(row: Callable[[Array], Array], weights: Array, rows: Rows) -> Array:
-    """The sum of `weights[j] * row(j)` over `rows`."""
+def combine(row: Callable[[Array], Array], weights: Array, rows: Rows, start: Array = None) -> Array:
+    """The sum of `weights[j] * row(j)` over `rows`, added to `start` or to zeros like `weights`."""
 
-    def add(start: Array, total: Array) -> Array:
-        for place in (_ABREAST * start + Index(k) for k in range(_ABREAST)):
+    def add(step: Array, total: Array) -> Array:
+        for place in (_ABREAST * step + Index(k) for k in range(_ABREAST)):
             j = get(rows.indices, lax.min(place, rows.size - 1))
             total += get(weights, j) * (place < rows.size) * row(j)
         return total
 
-    return lax.fori_loop(Index(0), (rows.size + (_ABREAST - 1)) // _ABREAST, add, jnp.zeros_like(weights))
+    start = jnp.zeros_like(weights) if start is None else start
+    return lax.fori_loop(Index(0), (rows.size + (_ABREAST - 1)) // _ABREAST, add, start)
 
 
 def reduce_together(sums: list[Array], maxima: list[Array]) -> list[Array]:
