@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+import inspect
+import itertools
+import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
@@ -89,7 +92,7 @@ def run(
             result, spread = jax.device_get(on_device(program, job, splits, dtype, settings, lanes))
 
     check_range(job.data, spread)
-    warn_unless(result.converged.all(), job, depth=2)
+    warn_unless(result.converged.all(), job)
     return like_input(result, given)
 
 
@@ -105,10 +108,12 @@ def _on_shards(
     return result, spread
 
 
-def warn_unless(converged: Array, job: Job, depth: int = 1) -> None:
-    """Warn the user who called a public function, `depth` calls above this one."""
+def warn_unless(converged: Array, job: Job) -> None:
+    """Warn at the user's line, however deep in the package this is."""
     if not converged:
-        warnings.warn(_ADVICE[type(job.plan)], ConvergenceWarning, stacklevel=3 + depth)
+        own = (frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        depth = len(list(itertools.takewhile(lambda name: name.partition(".")[0] == __package__, own)))
+        warnings.warn(_ADVICE[type(job.plan)], ConvergenceWarning, stacklevel=depth + 1)
 
 
 def on_device(
