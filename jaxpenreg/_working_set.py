@@ -1,8 +1,8 @@
 """Walk one lane down its lambdas on the columns that matter, and check all the others a stretch at a time.
 
 A round picks the most urgent columns, solves a stretch of lambdas on them, and keeps the solutions up to the first at
-which a column outside would move. When the support crowds the working set, the host triples it. A traced program cannot
-change sizes, so it finishes on all the columns.
+which a column outside would move. When the support crowds the working set, the host enlarges it. A traced program
+cannot change sizes, so it finishes on all the columns.
 """
 
 import functools
@@ -74,10 +74,8 @@ def _joined(parts: list[Trail]) -> Trail:
     union, report = np.unique(np.concatenate(columns)), np.concatenate([part.report for part in parts])
     coef, start = np.zeros((len(report), parts[0].coef.shape[1], len(union) + 1)), 0
     for part, places, own in zip(parts, used, columns, strict=True):
-        coef[start : start + len(part.coef), :, np.append(union.searchsorted(own), -1)] = part.coef[
-            ..., np.append(places, -1)
-        ]
-        start += len(part.coef)
+        rows = slice(start, start := start + len(part.coef))
+        coef[rows, :, np.append(union.searchsorted(own), -1)] = part.coef[..., np.append(places, -1)]
     return Trail(coef, union, report)
 
 

@@ -9,7 +9,7 @@ from benchmarks.workloads import MissingDataError
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 # Most of the suite's time goes on compiling programs that then run once, on little data.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 
 @pytest.fixture(autouse=True, scope="session")

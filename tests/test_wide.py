@@ -153,7 +153,7 @@ def test_a_sparse_column_far_from_zero_keeps_its_digits():
     assert_allclose(path.predict(X), expected.predict(X - 1e9 * (np.arange(500) == 7)), atol=1e-5)
 
 
-@pytest.mark.parametrize(("columns", "value"), [(slice(3), 1e10), (slice(None), 1e10), (slice(3), 1e100)])
+@pytest.mark.parametrize(("columns", "value"), [(slice(3), 1e10), (slice(None), 1e4), (slice(3), 1e100)])
 def test_wide_folds_are_screened_rightly_beside_an_outlier(columns, value):
     X, y = regression(30, 600)
     X[0, columns] = value

@@ -27,8 +27,11 @@ def no_history(like: Point) -> History:
     return History(like, like, endless, endless)
 
 
-def forecast(past: History, point: Point, lam: Array, next_lam: Array) -> tuple[Point, History]:
-    """The guess at `next_lam`, given that `point` solves `lam`, and the history with that point."""
+def forecast(past: History, point: Point, lam: Array, next_lam: Array) -> tuple[Point, Array, History]:
+    """The guess at `next_lam`, given that `point` solves `lam`; coefficients to start from; and the longer history.
+
+    Those lie on the secant. On the parabola, what the solver leaves unsolved would grow from lambda to lambda.
+    """
     fall, last, before = lam - next_lam, past.lam - lam, past.earlier - past.lam
     straight = (past.lam < np.inf) & (fall <= _STRETCH * last)
     bent = straight & (past.earlier < np.inf) & (last <= _STRETCH * before)
@@ -37,4 +40,4 @@ def forecast(past: History, point: Point, lam: Array, next_lam: Array) -> tuple[
     back = jnp.where(bent, bend * last / nonzero(before), 0)
     move = jax.tree.map(jnp.subtract, point, past.point)
     ahead = jax.tree.map(lambda here, new, old: here + (length + bend) * new - back * old, point, move, past.move)
-    return ahead, History(point, move, lam, past.lam)
+    return ahead, point.coef + length * move.coef, History(point, move, lam, past.lam)

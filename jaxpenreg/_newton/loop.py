@@ -17,7 +17,7 @@ from jaxpenreg._newton.grouping import change, held_on_piece, sizes
 from jaxpenreg._newton.lane import Lane, Numbers, Setting, Stretch, from_units, in_units, scaled_block
 from jaxpenreg._newton.model import Minimum, Model
 from jaxpenreg._penalties import ElasticNet
-from jaxpenreg._solver.certificate import default_tol, rounding_level
+from jaxpenreg._solver.certificate import damping, default_tol, rounding_level
 from jaxpenreg._solver.lane import EXACT_TOL, next_reach
 from jaxpenreg._solver.problem import Point
 from jaxpenreg._solver.rows import choose, combine, get, put
@@ -171,7 +171,7 @@ class _Newton:
         old = (after.lam <= _AGEING * origin.lam) & self.far_apart(after.site, origin.site)
         if self.setting.gram:
             coef, pull = after.past.move.coef * model.scale, after.past.move.pull / twice
-            old |= done & ((coef * model.times(coef)).sum() > -_OVERSTATED * (coef * pull).sum())
+            old |= done & ((coef * (model.times(coef) + _OVERSTATED * pull)).sum() > damping(self.dtype))
         slow = ~done & (after.cut | (found.decrease > _SLOW * walk.decrease) | (walk.lam == np.inf))
         over = (not self.family.quadratic) & (age > 0) & (old | slow | (~done & (not self.setting.gram)))
         return _Era(after._replace(stretch=stretch), found.memory, age, over)
@@ -185,8 +185,8 @@ class _Newton:
         levels = self.unit.entry_levels(*(sizes(array, True) if grouped else array for array in (best.coef, pull)))
         lam = self.aim(next_reach(walk.lam, levels.max()), index, passes)
 
-        ahead, past = forecast(walk.past, best, walk.lam, lam)
-        coef = held_on_piece(self.unit, best.coef, ahead.coef, grouped)
+        ahead, coef, past = forecast(walk.past, best, walk.lam, lam)
+        coef = held_on_piece(self.unit, best.coef, coef, grouped)
         start = Point(coef, ahead.pull - model.times((coef - ahead.coef) * model.scale) * twice)
         endless = np.full((), np.inf, self.dtype)
         return _Walk(walk.site, start, np.True_, np.False_, past, lam, endless, np.int32(0), passes, index, None)

@@ -93,7 +93,7 @@ class Estimator(BaseEstimator):
     def _solving(self, X: Array) -> Iterator[None]:
         """Around calls to the functions. Their warning speaks of their own options, so `_warn_unless` replaces it."""
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", category=_dispatch.ConvergenceWarning, module=__package__)
+            warnings.filterwarnings("ignore", "(?!Objective)", _dispatch.ConvergenceWarning)
             try:
                 yield
             except ValueError:
