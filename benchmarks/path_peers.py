@@ -50,14 +50,15 @@ def _warm_started(estimator: Any, X: Any, y: np.ndarray, name: str, values: np.n
 
 class ScikitLearnLoop(PathPeer):
     distribution, module, tolerances = "scikit-learn", "sklearn.linear_model", (1e-4, 1e-3, 1e-2)
-    families = ("gaussian", "binomial", "multinomial")
+    families = ("gaussian", "binomial", "poisson", "multinomial")
 
     def path(self, X: Any, y: np.ndarray, family: str, lambdas: np.ndarray, tol: float) -> Any:
         if family == "gaussian":
             return _warm_started(self.load().Lasso(tol=tol, warm_start=True), X, y, "alpha", lambdas)
-        solver = {"solver": "saga"} if family == "multinomial" else {"solver": "liblinear", "intercept_scaling": 100}
-        estimator = self.load().LogisticRegression(l1_ratio=1, tol=tol, warm_start=True, **solver)
-        return _warm_started(estimator, X, y, "C", 1 / (len(y) * lambdas))
+        model = self.load().PoissonRegressor if family == "poisson" else self.load().LogisticRegression
+        # The logistic objective is a sum over the rows, and the Poisson one a mean.
+        alphas = lambdas * (1 if family == "poisson" else len(y))
+        return _warm_started(model(l1_ratio=1, tol=tol, warm_start=True), X, y, "alpha", alphas)
 
 
 class Celer(PathPeer):
