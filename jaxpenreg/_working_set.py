@@ -34,12 +34,16 @@ _STRETCH = 20
 _FIRST_SIZE, _GRAM_SIZE = 1024, 3072
 # For squared error, one Gram of this many columns costs less than the rounds would.
 _SMALL_GRAM = 512
+# The most numbers in sparse columns that are made dense as a last resort.
+_LARGEST_PANEL = 2**24
 # A fit at one lambda starts with this many columns, since it has no path on which to use more.
 _LONE_SIZE = 128
 # A working set is crowded when this share of it cannot be swapped out, or after this many rounds at one lambda.
 _CROWDED, _MOST_STALLS = 0.8, 16
 # A column is likely to enter within a stretch if it would now at this share of the last lambda.
 _LIKELY = 0.8
+# A solution is given up if a column outside would enter at this many times its lambda.
+_LOST = 4
 # The vectors over the rows, and over the columns, that the Newton kernel holds for one lambda.
 VECTORS = 32
 
@@ -264,6 +268,10 @@ class Walker:
         coef = set_at(xp.zeros_like(progress.coef), (slice(None), columns), stretch.coef[last])
         urgency = _urgency(course.free, coef, levels)
         reach = ahead[last] * xp.where(passed == count, LONGEST_FALL, 1).astype(ahead.dtype)
+        if checked and not self._job.task.family.quadratic:
+            # A model that lacked so much is a worse start for Newton steps than a fresh walk down.
+            lost = (passed == 0) & ((pull[0] * outside).max() > _LOST * ahead[0])
+            coef, reach = xp.where(lost, course.training.coef, coef), xp.where(lost, np.inf, reach)
         index, stalls = (progress.index + passed).astype(np.int32), (progress.stalls + 1) * (passed == 0)
         return columns, stretch, _Progress(index, coef, urgency, reach, stretch.report[last, 3:], stalls)
 
@@ -277,9 +285,10 @@ class Walker:
         capacity: int,
         checked: bool,
     ) -> Stretch:
-        xp, task, padded, (training, table, *_) = self._xp, self._job.task, self._backend.padded, course
+        xp, padded, (training, table, *_) = self._xp, self._backend.padded, course
+        formable = capacity * self._coupled <= _GRAM_SIZE
         # With far more columns than rows, a product with them costs less than one with their Gram.
-        gram = self._storage.is_dense(capacity) and capacity * self._coupled <= _GRAM_SIZE
+        gram = formable and self._storage.is_dense(capacity)
         gram &= capacity <= max(4 * self._n_rows * self._n_outputs, _SMALL_GRAM)
         lane = Lane(
             self._storage.block(columns, capacity, self._n_rows) if checked else self._all_columns(),
@@ -291,10 +300,18 @@ class Walker:
             lambdas,
             xp.array(Numbers(count, progress.reach, progress.known[0], progress.known[1], *self._limits), table.dtype),
         )
-        linear = gram and self._separate
+        stretch = self._call(lane, gram, checked)
+        small = xp is np and formable and capacity * self._n_rows <= _LARGEST_PANEL
+        if small and not gram and not stretch.report[:count, 0].all():
+            # A factor of the Gram solves what is too ill-conditioned for products.
+            panel = self._storage.panel(columns, capacity, self._n_rows)
+            stretch = self._call(lane._replace(block=panel), True, checked)
+        return stretch._replace(coef=stretch.coef[..., : len(columns)])
+
+    def _call(self, lane: Lane, gram: bool, checked: bool) -> Stretch:
+        task, linear = self._job.task, gram and self._separate
         setting, newton = Setting(task.family, task.grouped, gram, checked), newton_lane
         if room := self._backend.room:
             linear, newton = linear and checked and not task.outputs, newton_lanes
-            setting = setting._replace(gram=linear, abreast=max(room // self._lambda_size(capacity), 1))
-        stretch = self._backend.call(least_squares_lane if linear else newton, lane, setting)
-        return stretch._replace(coef=stretch.coef[..., : len(columns)])
+            setting = setting._replace(gram=linear, abreast=max(room // self._lambda_size(lane.coef.shape[1]), 1))
+        return self._backend.call(least_squares_lane if linear else newton, lane, setting)

@@ -138,8 +138,8 @@ def test_unpenalized_sparse_columns_are_always_in_the_working_set():
     assert reference.kkt_violation(X.toarray(), y, fit.coef, 1.0, l1_ratio=0) < 1e-10
 
 
-@pytest.mark.parametrize("seed", [230, 1008, 1396])
-def test_sparse_problems_too_flat_for_sweeps_alone(seed):
+@pytest.mark.parametrize("seed", [230, 1008, 1396, 1464, 3731, 2485])
+def test_problems_too_flat_for_a_first_estimate_of_the_curvature(seed):
     assert judge(*make_case(seed)) == "right"
 
 

@@ -46,6 +46,9 @@ class Storage(Protocol):
     def block(self, columns: Array, width: int, n_rows: int) -> Panel | Entries | Compressed:
         """These columns, filled up with zeros to `width` columns of `n_rows`."""
 
+    def panel(self, columns: Array, width: int, n_rows: int) -> Panel:
+        """The same, dense in any case. A sparse X must be concrete."""
+
     def part(self, rows: Array | None, columns: Array | None) -> Any:
         """These rows and real columns, for `times_rows`. None stands for all, as it always does under a trace."""
 
@@ -84,6 +87,8 @@ class _Dense:
             piece = X[start : start + step, columns]
             matrix[: len(columns), start : start + len(piece)] = piece.T
         return Panel(matrix)
+
+    panel = block
 
     def part(self, rows: Array | None, columns: Array | None) -> Array:
         if rows is None or columns is None:
@@ -155,16 +160,19 @@ class _Sparse:
     def block(self, columns: Array, width: int, n_rows: int) -> Panel | Entries | Compressed:
         if self._traced:
             return dataclasses.replace(self._X, shape=(n_rows, width))
+        if self.is_dense(width):
+            return self.panel(columns, width, n_rows)
         columns = columns[columns < self._X.shape[1]]
-        if self._paired and not self.is_dense(width):
+        if self._paired:
             return self._paired.block(columns, width, self._room(width))
         chosen = self._by_column[:, columns]
-        if self.is_dense(width):
-            matrix = aligned_zeros((width, n_rows))
-            matrix[: chosen.shape[1], : chosen.shape[0]] = chosen.T.toarray()
-            return Panel(matrix)
         chosen.resize(n_rows, width)
         return Entries.of(chosen, self._room(width))
+
+    def panel(self, columns: Array, width: int, n_rows: int) -> Panel:
+        chosen, matrix = self._by_column[:, columns[columns < self._X.shape[1]]], aligned_zeros((width, n_rows))
+        matrix[: chosen.shape[1], : chosen.shape[0]] = chosen.T.toarray()
+        return Panel(matrix)
 
     def part(self, rows: Array | None, columns: Array | None) -> Any:
         X = self._X if rows is None else self._X[rows]

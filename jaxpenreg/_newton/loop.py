@@ -28,7 +28,7 @@ _MARGIN = 0.1
 _AGEING = 0.35
 # when it makes the curvature along the path this many times what it is,
 _OVERSTATED = 1.5
-# or when a step leaves more than this share of the gain that was to be had.
+# when one lambda takes several long steps, or when a step leaves more than this share of the gain that was to be had.
 _SLOW = 0.1
 # On the way down to a lambda that was asked for, an error of this share of the penalty is good enough.
 _ROUGH = 1e-3
@@ -168,7 +168,8 @@ class _Newton:
         )
 
         age = era.age + ~done
-        old = (after.lam <= _AGEING * origin.lam) & self.far_apart(after.site, origin.site)
+        hard = ~done & (walk.steps >= 2)
+        old = ((after.lam <= _AGEING * origin.lam) | hard) & self.far_apart(after.site, origin.site)
         if self.setting.gram:
             coef, pull = after.past.move.coef * model.scale, after.past.move.pull / twice
             old |= done & ((coef * (model.times(coef) + _OVERSTATED * pull)).sum() > damping(self.dtype))

@@ -59,7 +59,7 @@ class Model:
         if self.sweeps:
             self._curvature = least_curvature(self._gram)
         self._product = lambda coef: block.pull(bend(block.times(coef / root))) / root
-        self._head_start = None
+        self._rank, self._head_start = len(eta) * (lane.weights > 0).sum(), None
         if isinstance(block, Compressed) and family.separable and len(eta) == 1 and not setting.grouped:
             columns = block._replace(factor=block.factor / root[0], shift=block.shift / root[0])
             self._head_start = Sweeper(columns, bend(jnp.ones_like(eta))[0]).descend
@@ -94,9 +94,11 @@ class Model:
             last, error = memory.point, memory.assessment.error
         else:
             patience = 30 + first.coef.size // 2 if self._setting.gram else max_passes
-            last, error, memory, passes = descend_by_products(
+            # With more free coefficients than rows the Hessian is singular, whatever the steps have met.
+            singular = (is_free(local, first.coef) & (local.l1 + local.l2 > 0)).sum() > self._rank
+            last, error, met, passes = descend_by_products(
                 lambda flat: reflect(self.times(reflect(flat.reshape(shape)))).ravel(),
-                memory,
+                memory * ~singular,
                 local,
                 first,
                 tol * (hidden <= tol),
@@ -105,6 +107,7 @@ class Model:
                 self._setting.branch,
                 self._head_start,
             )
+            memory = jnp.where(singular, memory, met)
         if grouped and self._setting.gram:
             # Products have by now cost as much as a factor, which collinear columns need.
             last, error, passes = lax.cond(

@@ -103,7 +103,7 @@ class Glm:
         _, gradient, intercept_gradient = self.loss(coef, b0)
         lengths = length / np.where(columns.used, columns.variance, np.inf)[:, None]
         moved = coef - lengths * gradient
-        kept = np.maximum(1 - lengths * lam * self.l1 / np.maximum(self._sizes(moved), 1e-300), 0)
+        kept = np.maximum(self._sizes(moved) - lengths * lam * self.l1, 0) / np.maximum(self._sizes(moved), 1e-300)
         new = np.clip(moved * kept / (1 + lengths * lam * self.l2), columns.lower[:, None], columns.upper[:, None])
         return Models(new, b0 - length * intercept_gradient - columns.x_mean @ (new - coef))
 
