@@ -16,6 +16,8 @@ from jaxpenreg._penalties import Penalty
 from jaxpenreg._solver.problem import Point, decrease
 from jaxpenreg._solver.rows import Rows, choose, for_rows, get, put
 
+# With more columns, XLA on several cores runs the sweep at a tenth of its speed.
+MOST_COLUMNS = 7168
 _MOST_SWEEPS, _MOST_MOMENTUM = 64, 20
 # A column at zero is swept if its pull is this share of what would move it.
 _NEAR = 0.97
