@@ -36,6 +36,8 @@ _FIRST_SIZE, _GRAM_SIZE = 1024, 3072
 _SMALL_GRAM = 512
 # The most numbers in sparse columns that are made dense as a last resort.
 _LARGEST_PANEL = 2**24
+# The most numbers in an X that gets a float32 copy. Beyond, memory counts for more than a fifth of the time.
+_LARGEST_COPY = 2**25
 # A fit at one lambda starts with this many columns, since it has no path on which to use more.
 _LONE_SIZE = 128
 # A working set is crowded when this share of it cannot be swapped out, or after this many rounds at one lambda.
@@ -161,7 +163,8 @@ class Walker:
     def expect_many_walks(self, training: Training) -> None:
         """Make the checks cheaper, at the cost of a few of them. `training` has all the rows."""
         X = self._job.data.X
-        if self._xp is np and not is_sparse(X) and self._first < self._whole and self._rough is None:
+        wanted = self._xp is np and self._first < self._whole and self._rough is None
+        if wanted and not is_sparse(X) and X.size <= _LARGEST_COPY:
             used, scale = training.weights[: len(X)] > 0, nonzero(training.factor[:-1])
             self._rough = Rough.of(self._backend, X, used, training.centre[:-1], scale)
 
