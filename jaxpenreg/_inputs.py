@@ -150,8 +150,6 @@ def read_job(X: Any, y: Any, plan: Grid | Steps, options: Mapping[str, Any], che
     model = _read_model(n_columns, names, options, checks)
     if task.grouped and not task.outputs:
         raise ValueError("grouped applies only to the multinomial family, or to a Gaussian y with several columns.")
-    if task.grouped and model.bounded:
-        raise ValueError("lower and upper cannot be used with grouped=True.")
     if classes and not is_traced((y, data.weights)):
         shares: Array = family.class_shares(y)
         totals = (np.ones(n_rows) if data.weights is None else data.weights) @ shares

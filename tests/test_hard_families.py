@@ -174,7 +174,6 @@ ONES, CYCLE = np.ones(60), np.arange(60) % 3
         (np.column_stack([ONES, 0 * ONES]), {"family": "cox"}, "number of events"),
         (ONES, {"strata": CYCLE}, "strata applies only"),
         (ONES, {"grouped": True}, "grouped applies only"),
-        (CYCLE, {"family": "multinomial", "grouped": True, "lower": 0}, "cannot be used with grouped"),
         (CYCLE, {"family": "poisson", "metric": "auc"}, "metric must be one of.*poisson"),
         (CYCLE > 0, {"family": "binomial", "metric": "auc", "folds": 60}, "No fold holds out a pair"),
         (CYCLE > 0, {"family": "binomial", "metric": lambda *_: np.nan}, "metric must return one finite number"),
