@@ -134,7 +134,7 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     add("--decimal", choices=("point", "comma"), help="the decimal mark")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     add("--skip", type=int, default=0, metavar="N", help="lines to pass over at the top")
-    add("--na", action="append", default=[], metavar="TEXT", help="another spelling of a missing value")
+    add("--na", action="append", default=[], metavar="TEXT", help="another spelling of a missing value; repeatable")
 
 
 def numbers(text: str) -> list[float]:

@@ -9,24 +9,14 @@ import numpy as np
 
 from jaxpenreg._arrays import Array
 from jaxpenreg.cli._header import tidy
+from jaxpenreg.cli._numerals import CURRENCIES, fitting_marks, value_of
 from jaxpenreg.cli._tables import Table
 
 _MISSING = {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
 # Among labels, these are labels. They are compared in lower case.
 _MISSING_NUMBER = {"none", "na", "nan", "null", "n/a", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 _BOOLEANS = {"false": 0.0, "true": 1.0, "": np.nan}
-_CURRENCIES = "$\N{EURO SIGN}\N{POUND SIGN}\N{YEN SIGN}\N{INDIAN RUPEE SIGN}"
-_SPELLING = str.maketrans(
-    {"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"} | dict.fromkeys(_CURRENCIES, "")
-)
 _MARKS = {"point": ".", "comma": ","}
-_NUMBER = {
-    mark: re.compile(
-        rf"[-+]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{other} '])\d{{3}}(\2\d{{3}})*)([{mark}]\d*)?([eE][-+]?\d+)?", re.A
-    )
-    for mark, other in (".,", ",.")
-}
-_TO_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 _DATE = re.compile(
     r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?:\d\d|\d{4}-\d\d$|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4}"
 )
@@ -43,9 +33,9 @@ class Cells:
     def __init__(self, table: Table, decimal: str | None, missing_words: Sequence[str]) -> None:
         self.table = table
         self._mark = _MARKS.get(decimal or "")
-        self._missing = _MISSING | {word.strip() for word in missing_words}
+        self._missing = _MISSING | set(map(tidy, missing_words))
         self._distinct = functools.cache(self._find_distinct)
-        self._codes = [float(word) for word in missing_words if re.fullmatch(r"-?\d+(\.\d+)?", word)]
+        self._codes = [code for word in missing_words for code in self._values_of_code(word)]
 
     def labels(self, name: str) -> Array:
         words, rows = self._distinct(name)
@@ -57,7 +47,7 @@ class Cells:
             return True
         words, rows = self._distinct(name)
         filled = np.array([bool(word) and word.lower() not in _MISSING_NUMBER for word in words])
-        numeric = np.array([bool(_fitting_marks(word)) for word in words])
+        numeric = np.array([bool(fitting_marks(word)) for word in words])
         return any(2 * numeric[pick].sum() >= max(filled[pick].sum(), 1) for pick in (rows, slice(None)))
 
     def numbers(self, name: str) -> Array:
@@ -85,6 +75,19 @@ class Cells:
             return f"{len(words)} different texts in {count} rows, such as {words[0]!r}"
         return None
 
+    def _values_of_code(self, word: str) -> list[float]:
+        """The numbers that a word of --na stands for, however the file spells them."""
+        if re.search(r"\d, ?-?\d", word) and (self._mark or self._file_mark) != ",":
+            raise ValueError(f"--na takes one code, without commas, but is {word!r}. Repeat the option for several.")
+        mark = "," if "," in word else "."
+        if mark not in fitting_marks(word):
+            return []
+        code = value_of(word, mark)
+        # Parquet may hold it in single precision, if that keeps all its digits.
+        with np.errstate(over="ignore"):
+            single = np.float32(code)
+        return [code, float(single)] if float(str(single)) == code else [code]
+
     def _find_distinct(self, name: str) -> tuple[list[str], Array]:
         """The distinct cells in order of appearance, and each row's position among them."""
         positions: dict[str, int] = {}
@@ -106,7 +109,7 @@ class Cells:
         # Semicolons are what spreadsheets write where 1.234 means over a thousand.
         if self.table.separator != ";" and not any("," in word for word in words(",")):
             return "."
-        found = [mark for mark in ".," if any(mark in word and _fitting_marks(word) == mark for word in words(mark))]
+        found = [mark for mark in ".," if any(mark in word and fitting_marks(word) == mark for word in words(mark))]
         return found[0] if len(found) == 1 else None
 
     def _refuse_thousands(self, name: str, values: Array, mark: str) -> None:
@@ -118,7 +121,7 @@ class Cells:
         words, rows = self._distinct(name)
         used = np.unique(rows[abs(values) > 0]).tolist()
         marked = [position for position in used if mark in words[position]]
-        if 0 < len(marked) < len(used) and all(_fitting_marks(words[position]) == ".," for position in marked):
+        if 0 < len(marked) < len(used) and all(fitting_marks(words[position]) == ".," for position in marked):
             raise self._error(
                 name,
                 marked[0],
@@ -137,7 +140,7 @@ class Cells:
         words = ["" if word.lower() in _MISSING_NUMBER else word for word in words]
         if all(word.lower() in _BOOLEANS for word in words):
             return np.array([_BOOLEANS[word.lower()] for word in words])[rows]
-        fitting = [_fitting_marks(word) if word else ".," for word in words]
+        fitting = [fitting_marks(word) if word else ".," for word in words]
         refuse = functools.partial(self._error, name)
 
         if "" in fitting:
@@ -145,7 +148,7 @@ class Cells:
             if words[position] == name:
                 raise refuse(position, "so the header is repeated there. Keep one table in the file.")
             raise refuse(position, "which is not a number. Correct it, or call it missing with --na.")
-        signs = [sign for sign in _CURRENCIES if any(sign in word for word in words)]
+        signs = [sign for sign in CURRENCIES if any(sign in word for word in words)]
         if len(signs) > 1:
             raise refuse(next(k for k, word in enumerate(words) if signs[1] in word), f"but also has {signs[0]}.")
 
@@ -153,34 +156,16 @@ class Cells:
         mark = self._mark or (max(".,", key=decisive.count) if decisive else self._file_mark)
         if mark is None:
             for position, word in enumerate(words):
-                if _value(word, ".") != _value(word, ",") and word:
+                if value_of(word, ".") != value_of(word, ",") and word:
                     raise refuse(position, "which could be read two ways. Add --decimal point or --decimal comma.")
             mark = "."
         for position, marks in enumerate(fitting):
             if mark not in marks:
                 raise refuse(position, f"but its decimal mark is {mark!r}. Correct it.")
-        values = np.array([_value(word, mark) for word in words])
+        values = np.array([value_of(word, mark) for word in words])
         for overflowed in np.flatnonzero(np.isinf(values)):
             raise refuse(int(overflowed), "which is too large.")
         return values[rows]
-
-
-def _spelled(word: str) -> str:
-    """A number without its currency, and with a minus in front in place of an accountant's."""
-    word = word.translate(_SPELLING).strip()
-    if word.startswith("(") and word.endswith(")"):
-        return f"-{word[1:-1].strip()}"
-    return word
-
-
-def _fitting_marks(word: str) -> str:
-    """The decimal marks under which `word` is a number: "", ".", "," or both."""
-    spelled = _spelled(word)
-    return "".join(mark for mark in ".," if _NUMBER[mark].fullmatch(spelled))
-
-
-def _value(word: str, mark: str) -> float:
-    return float(_spelled(word).translate(_TO_PYTHON[mark])) if word else np.nan
 
 
 def _label(word: str) -> str:

@@ -1,4 +1,4 @@
-"""What each command does."""
+"""The commands that fit a model, and the table of all commands."""
 
 import dataclasses
 import functools
@@ -10,19 +10,18 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import jaxpenreg as jpr
 from jaxpenreg import _storage
 from jaxpenreg._inputs import STEP_OPTIONS
-from jaxpenreg._results import CrossValidation, Fit, Path
+from jaxpenreg._results import CrossValidation, Path
 from jaxpenreg.cli import _report
 from jaxpenreg.cli._arguments import ELASTIC_NET, KEYWORDS, parser
 from jaxpenreg.cli._cells import Cells
 from jaxpenreg.cli._features import Training, prepare
-from jaxpenreg.cli._header import Header, tidy
-from jaxpenreg.cli._outputs import check_outputs, draw, picture_format, write
-from jaxpenreg.cli._recipe import Recipe, Variable, prepare_new
+from jaxpenreg.cli._header import Header
+from jaxpenreg.cli._outputs import as_csv, check_outputs, draw, picture_format, write
+from jaxpenreg.cli._prediction import predict
+from jaxpenreg.cli._recipe import Recipe
 from jaxpenreg.cli._stream import Stream, open_stream
 from jaxpenreg.cli._tables import Table
 
@@ -75,38 +74,12 @@ def _fit_stream(stream: Stream, options: Namespace) -> tuple[Any, Recipe, int]:
     return result, stream.recipe(), stream.n_used
 
 
-def predict(options: Namespace) -> None:
-    check_outputs([options.file, options.model], [options.output])
-    saved = _storage.read(options.model)
-    model = _chosen(saved.result, options)
-    recipe = _recipe_of(model) if saved.table is None else Recipe.from_json(saved.table)
-    table = Table(options, [variable.name for variable in recipe.variables], keep_empty_rows=True)
-    if options.offset:
-        recipe = dataclasses.replace(recipe, offset=table.header.find(options.offset))
-    elif model.has_offset and not recipe.offset:
-        raise ValueError("The model was fitted with an offset. Name its column with --offset.")
-    X, offset, usable = prepare_new(Cells(table, options.decimal, options.na), recipe, options.missing)
-
-    values = np.asarray(model.predict(X, offset=offset, kind="link" if options.link else "response"))
-    columns = values.reshape(len(X), -1).T.tolist()
-    stem = "link" if options.link else "prediction" if model.classes is None else "probability"
-    outputs = model.classes[-len(columns) :] if model.classes else recipe.targets or range(1, len(columns) + 1)
-    header = [stem] if len(columns) == 1 and stem != "probability" else [f"{stem}_{output}" for output in outputs]
-    if stem == "probability":
-        header.insert(0, "prediction")
-        columns.insert(0, model.predict(X, offset=offset, kind="class").tolist())
-    cells = np.full((len(columns), table.n_rows), "", object)
-    cells[:, usable] = np.array(columns, object)
-    kept = table.header.find_all(options.keep)
-    write(_report.as_csv([*kept, *header], [*map(table.text, kept), *cells]), options.output)
-
-
 def demo(options: Namespace) -> None:
     check_outputs([], [options.write_data, options.save, options.plot])
     from sklearn.datasets import load_diabetes
 
     data = load_diabetes(scaled=False)
-    text = _report.as_csv([*data.feature_names, "progression"], [*data.data.T.tolist(), data.target.tolist()])
+    text = as_csv([*data.feature_names, "progression"], [*data.data.T.tolist(), data.target.tolist()])
     if options.write_data:
         write(text, options.write_data)
     with tempfile.TemporaryDirectory() as folder:
@@ -136,8 +109,8 @@ def _keywords(
         keywords["penalty_factor"] = [float(item.name not in free) for item in variables for _ in item.feature_names]
 
     own = STEP_OPTIONS.get(options.method, ())
-    foreign = [*ELASTIC_NET, "family", "offset", "strata", "penalty_factor"] if own else ["max_steps"]
-    for name in keywords.keys() & {*foreign, *["step"] * ("step" not in own)}:
+    foreign = {*ELASTIC_NET, "family", "offset", "strata", "penalty_factor"} if own else {"max_steps"}
+    for name in sorted(keywords.keys() & (foreign | {"step"}).difference(own)):
         flag = {"penalty_factor": "unpenalized", "family": f"family {family}"}.get(name, name)
         raise ValueError(f"--{flag.replace('_', '-')} does not apply to --method {options.method}.")
     if "max_steps" in keywords:
@@ -160,23 +133,3 @@ def _named(result: Any, names: tuple[str, ...]) -> Any:
         parts = {part: _named(getattr(result, part), names) for part in ("path", "fit_min", "fit_1se")}
         return dataclasses.replace(result, **parts)
     return dataclasses.replace(result, feature_names=names)
-
-
-def _chosen(result: _storage.Result, options: Namespace) -> Fit:
-    if isinstance(result, CrossValidation) and options.index is None:
-        return result.fit_1se if options.rule == "1se" else result.fit_min
-    if isinstance(result, Fit):
-        if options.rule or options.index is not None:
-            raise ValueError(f"{options.model} holds a single fit, so --rule and --index do not apply.")
-        return result
-    path = result.path if isinstance(result, CrossValidation) else result
-    if options.index is None or not -len(path) <= options.index < len(path):
-        raise ValueError(f"{options.model} holds a path. Choose a model with --index, from 0 to {len(path) - 1}.")
-    return path[options.index]
-
-
-def _recipe_of(model: Fit) -> Recipe:
-    """For a model saved from Python, whose features are all columns of numbers."""
-    if model.feature_names is not None:
-        return Recipe([Variable(tidy(name)) for name in model.feature_names], [], None, None)
-    return Recipe([Variable(f"column{k + 1}") for k in range(len(model.coef))], [], None, len(model.coef))

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpenreg._arrays import Array
+from jaxpenreg._arrays import Array, shares
 from jaxpenreg.cli._cells import CellError, Cells, is_missing, is_whole, sorted_levels
 from jaxpenreg.cli._header import Header
+from jaxpenreg.cli._numerals import fitting_marks
 from jaxpenreg.cli._recipe import MISSING_LEVEL, Recipe, Variable
 from jaxpenreg.cli._terminal import counted, listed, note
 
@@ -48,7 +49,7 @@ def prepare(cells: Cells, options: Namespace) -> Training:
     if len(targets) > 1 and family != "gaussian":
         raise ValueError(f"Only --family gaussian takes several targets, but there are {listed(targets)}.")
 
-    required = {name: _outcome(cells, name, family) for name in targets}
+    required = {name: _outcome(cells, name, family, name in categorical) for name in targets}
     by_row = {
         role: cells.numbers(name) if role in ("weights", "offset") else cells.labels(name)
         for role, name in special.items()
@@ -63,17 +64,17 @@ def prepare(cells: Cells, options: Namespace) -> Training:
     columns = _read_features(cells, [name for name in table.header.names if name not in unused], categorical)
     rows = _usable_rows(cells, required, columns, options.missing)
 
+    by_row = {role: values[rows] for role, values in by_row.items()}
     variables, blocks = [], []
     for name, values in columns.items():
-        variable, block = _learn(name, values[rows])
+        variable, block = _learn(name, values[rows], by_row.get("weights", np.ones(len(rows))))
         variables.append(variable)
         blocks.append(block)
         if variable.levels:
             _note_twins(name, variable.levels)
-        elif values[0] in (0, 1) and len(values) > 2 and (np.diff(values) == 1).all():
+        elif len(values) > 2 and (np.diff(values) == 1).all():
             note(f"Column {name!r} counts the rows. If it is not meant as a feature, leave it out with --drop.")
 
-    by_row = {role: values[rows] for role, values in by_row.items()}
     outcomes = [required[name][rows] for name in targets]
     if family == "cox":
         outcomes.append(_events(by_row.pop("event"), special["event"], options.event_value))
@@ -107,12 +108,21 @@ def _note_twins(name: str, levels: list[str]) -> None:
         note(f"Column {name!r} has levels that look alike, and are kept apart: {listed(twins)}.")
 
 
-def _outcome(cells: Cells, name: str, family: str) -> Array:
-    if family not in ("binomial", "multinomial"):
-        return cells.numbers(name)
-    labels = cells.labels(name)
-    proportions = family == "binomial" and len(set(labels) - {""}) > 2 and cells.has_numbers(name)
-    return cells.numbers(name) if proportions else labels
+def _outcome(cells: Cells, name: str, family: str, categorical: bool) -> Array:
+    if family == "binomial":
+        return cells.numbers(name) if _holds_proportions(cells, name, categorical) else cells.labels(name)
+    return cells.labels(name) if family == "multinomial" else cells.numbers(name)
+
+
+def _holds_proportions(cells: Cells, name: str, categorical: bool) -> bool:
+    """Whether a binomial target is proportions. Two values such as 0.25 and 0.75 are, as they are in Python."""
+    levels = set(cells.labels(name)) - {""}
+    if len(levels) > 2:
+        return cells.has_numbers(name)
+    if categorical or all(map(is_whole, levels)) or not all(map(fitting_marks, levels)):
+        return False
+    values = cells.numbers(name)
+    return not ((values < 0) | (values > 1)).any()
 
 
 def _read_features(cells: Cells, names: list[str], categorical: list[str]) -> dict[str, Array]:
@@ -174,13 +184,16 @@ def _refuse_totals(cells: Cells, columns: dict[str, Array]) -> None:
         raise ValueError(f"{place} holds the totals of the rows above. Delete it or, if it is data, move it up.")
 
 
-def _learn(name: str, values: Array) -> tuple[Variable, Array]:
+def _learn(name: str, values: Array, weights: Array) -> tuple[Variable, Array]:
     levels = None
     if values.dtype == object:
         levels = [MISSING_LEVEL] * bool((values == "").any()) + sorted_levels(values[values != ""])
     block = Variable(name, levels).encode(values)
     known = ~np.isnan(block[:, 0])
-    means = block[known].sum(axis=0) / max(known.sum(), 1)
+    weights, values = weights * known, np.nan_to_num(block)
+    # Measured from one of its values, a constant column's mean is exact, so filling in leaves it constant.
+    origin = values[weights.argmax()]
+    means = origin + shares(weights) @ (values - origin)
     return Variable(name, levels, means.tolist()), np.where(known[:, None], block, means)
 
 

@@ -37,13 +37,18 @@ class Header:
         if len(self.names) < len(names):
             note("The unnamed column of row labels is not a feature.")
 
+    def spelling(self, wanted: str) -> str:
+        """`wanted` in the file's own capitals, if that leaves no doubt about the column."""
+        if wanted in self.positions:
+            return wanted
+        alike = [name for name in self.positions if name.casefold() == wanted.casefold()]
+        return alike[0] if len(alike) == 1 else wanted
+
     def find(self, wanted: str) -> str:
         """The column with this name or position."""
         names, wanted = list(self.positions), tidy(wanted)
-        if wanted in names:
-            return wanted
-        if len(alike := [name for name in names if name.casefold() == wanted.casefold()]) == 1:
-            return alike[0]
+        if (own := self.spelling(wanted)) in names:
+            return own
         if re.fullmatch(r"-?[1-9]\d*", wanted) and abs(position := int(wanted)) <= len(names):
             return names[position - (position > 0)]
         hint = "".join(f" Did you mean {name!r}?" for name in difflib.get_close_matches(wanted, names, n=1))

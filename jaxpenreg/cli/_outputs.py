@@ -1,11 +1,20 @@
 """The files that commands write."""
 
+import csv
+import io
 import pathlib
+import re
 import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from jaxpenreg import plot
 from jaxpenreg._files import replacing
 from jaxpenreg._results import CrossValidation, Path
+from jaxpenreg.cli._terminal import escaped
+
+# A spreadsheet would run a cell that starts like this, unless it is a number.
+_FORMULA = re.compile(r"(?![-+]?[\d.,]*([eE][-+]?\d+)?$)[-+=@]")
 
 
 def check_outputs(inputs: list[str], outputs: list[str | None]) -> None:
@@ -39,6 +48,21 @@ def draw(result: CrossValidation | Path, file: str) -> None:
     plot.coefficients(result, ax=axes[-1])
     with replacing(file) as stream:
         figure.savefig(stream, format=picture_format(file))
+
+
+def as_csv(header: Sequence[str], columns: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    rows = (header, *zip(*columns, strict=True))
+    csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
+    return text.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    """Text that neither a spreadsheet nor a terminal will act on. The rest of it is kept, since it may be a key."""
+    if not isinstance(cell, str):
+        return cell
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda control: escaped(control[0]), cell.strip())
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def write(text: str, file: str | None) -> None:

@@ -18,6 +18,8 @@ import duckdb
 _NEVER = "\x01"
 _DIALECT = "quote='\"', escape='\"', comment='', null_padding=true, parallel=false, max_line_size=16000000"
 _SAMPLE_LINES = 200
+# It may span lines. A mark that follows other text, as in 5" pipe, opens nothing.
+_QUOTED_CELL = re.compile(r'(?<![^\s,;"])"[^"]*"')
 PARQUET = (".parquet", ".pq")
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".npy", ".zip", ".feather", ".jpr")
 
@@ -110,7 +112,8 @@ def _read_text(
 def _beside_decimal_commas(copy: Path) -> str | None:
     """The semicolon or tab of a file whose commas belong to its numbers. DuckDB would split at those commas."""
     with copy.open(encoding="utf-8") as text:
-        lines = [re.sub('"[^"]*"', "", line) for line in itertools.islice(filter(str.strip, text), _SAMPLE_LINES)]
+        sample = "".join(itertools.islice(filter(str.strip, text), _SAMPLE_LINES))
+    lines = _QUOTED_CELL.sub("", sample).removesuffix("\n").split("\n")
     for separator in "\t;":
         commas = {line.count(",") for line in lines if separator in line}
         # The header of a comma-separated table has as many commas as its rows, whatever else they hold.

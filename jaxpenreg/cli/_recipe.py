@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from jaxpenreg._arrays import Array
-from jaxpenreg.cli._cells import Cells, is_missing
-from jaxpenreg.cli._terminal import listed, note
 
 MISSING_LEVEL = "(missing)"
 
@@ -23,7 +21,8 @@ class Variable:
     @property
     def indicated(self) -> list[str]:
         """Every level, so that the penalty favours none as a baseline. Of two, the second says it all."""
-        return (self.levels or [])[len(self.levels or []) == 2 :]
+        levels = self.levels or []
+        return levels[1:] if len(levels) == 2 else levels
 
     @property
     def feature_names(self) -> list[str]:
@@ -57,42 +56,3 @@ class Recipe:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Recipe":
         return cls(**{**saved, "variables": [Variable(**variable) for variable in saved["variables"]]})
-
-
-def prepare_new(cells: Cells, recipe: Recipe, missing: str | None) -> tuple[Array, Array | None, Array]:
-    """X and the offset for the rows that can be predicted, and a mask of those rows."""
-    table, variables = cells.table, [*recipe.variables, *([Variable(recipe.offset)] if recipe.offset else [])]
-    names, found = [variable.name for variable in variables], table.header.names
-    if recipe.width is not None and (table.has_header or table.width != recipe.width):
-        if len(found) != len(names) or recipe.offset:
-            raise ValueError(
-                f"The model knows its columns by position, so {table.file} must have {recipe.width} columns or just "
-                f"the {len(recipe.variables)} that the model uses, but it has {len(found)}."
-            )
-        names = found
-    if absent := [name for name in names if name not in found]:
-        raise ValueError(f"{table.file} lacks {listed(absent)}, which the model needs. It has {listed(found)}.")
-
-    blocks, usable = [], np.ones(table.n_rows, bool)
-    for name, variable in zip(names, variables, strict=True):
-        values = cells.numbers(name) if variable.levels is None else cells.labels(name)
-        block = variable.encode(values)
-        unknown = np.isnan(block[:, 0])
-        if unknown.any() and missing == "fill" and variable.means is not None:
-            block = np.where(unknown[:, None], variable.means, block)
-            note(f"Used the training mean for {unknown.sum()} missing or unknown values of {name!r}.")
-        elif unknown.any() and missing != "drop":
-            row = int(unknown.argmax())
-            problem = "no value" if is_missing(values)[row] else f"{values[row]!r}, a level that the model has not seen"
-            fill = ", or --missing fill to use the training mean" if variable.means is not None else ""
-            raise ValueError(
-                f"{table.place(row)}: column {name!r} has {problem}. Add --missing drop to leave such rows blank{fill}."
-            )
-        usable &= ~np.isnan(block[:, 0])
-        blocks.append(block)
-    if not usable.any():
-        raise ValueError(f"Every row of {table.file} has a missing or unknown value.")
-    if not usable.all():
-        note(f"Left {(~usable).sum()} of {table.n_rows} predictions blank, for missing or unknown values.")
-    offset = blocks.pop()[usable, 0] if recipe.offset else None
-    return np.concatenate(blocks, axis=1)[usable], offset, usable

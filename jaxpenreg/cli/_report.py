@@ -1,10 +1,7 @@
-"""Show results: as tables for people, and as JSON and CSV for programs."""
+"""Show results: as tables for people, and as JSON for programs."""
 
-import csv
 import dataclasses
-import io
 import json
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -19,8 +16,6 @@ from jaxpenreg.cli._recipe import Recipe
 from jaxpenreg.cli._terminal import counted, printable
 
 _PROPERTIES = ("lambda_min", "lambda_1se", "l1_ratio_min", "l1_norm")
-# A spreadsheet would run a cell that starts like this, unless it is a number.
-_FORMULA = re.compile(r"\s*(?![-+]?[\d.,]*([eE][-+]?\d+)?$)[-+=@]")
 
 
 def print_json(result: CrossValidation | Path, recipe: Recipe, n_rows: int) -> None:
@@ -57,11 +52,10 @@ def print_tables(result: CrossValidation | Path, recipe: Recipe, n_rows: int) ->
 
 def _print_choices(cv: CrossValidation) -> None:
     mean, se = (np.atleast_2d(array)[cv.index_ratio] for array in (cv.mean, cv.se))
-    rows = [
-        [rule, str(index if cv.lambdas is None else _number(fit.lam)), _number(mean[index]), f"{se[index]:.3g}", count]
-        for rule, fit, index in (("min", cv.fit_min, cv.index_min), ("1se", cv.fit_1se, cv.index_1se))
-        for count in [str(cv.path.n_nonzero[index])]
-    ]
+    rows = []
+    for rule, fit, index in (("min", cv.fit_min, cv.index_min), ("1se", cv.fit_1se, cv.index_1se)):
+        place = str(index) if cv.lambdas is None else _number(fit.lam)
+        rows.append([rule, place, _number(mean[index]), f"{se[index]:.3g}", str(cv.path.n_nonzero[index])])
     metric = "mse" if (cv.metric, cv.path.family) == ("deviance", "gaussian") else cv.metric
     _print(["rule", "step" if cv.lambdas is None else "lambda", f"CV {metric}", "se", "nonzero"], rows, text=(0,))
 
@@ -114,16 +108,3 @@ def _print(header: Sequence[str], rows: Iterable[Sequence[str]], text: tuple[int
     with console.capture() as capture:
         console.print(table)
     print("", *(line.rstrip() for line in capture.get().splitlines()), sep="\n")
-
-
-def as_csv(header: Sequence[str], columns: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    rows = (header, *zip(*columns, strict=True))
-    csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
-    return text.getvalue()
-
-
-def _inert(cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
-    return "'" * bool(_FORMULA.match(cell)) + printable(cell)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxpenreg._arrays import Array
+from jaxpenreg._arrays import Array, nonzero
 from jaxpenreg._checks import as_count
 from jaxpenreg._streaming import Summary, summarize
 from jaxpenreg.cli._features import find_roles
@@ -63,7 +63,7 @@ class Stream:
         unused = {*self._targets, *self._roles.values(), *header.find_all(options.drop)}
         self._features = [name for name in header.names if name not in unused]
         self._numeric = [*self._features, *self._targets, *(v for k, v in self._roles.items() if k != "folds")]
-        self._sums, self.n_used = np.zeros(len(self._features)), 0
+        self._sums, self._weight, self.n_used = np.zeros(len(self._features)), 0.0, 0
 
     def obstacle(self) -> str | None:
         """What calls for all the rows at once, if anything does."""
@@ -80,19 +80,15 @@ class Stream:
             return "several targets" if self._features else "its lack of features"
         for name in self._numeric:
             kind = self._kind(name)
-            tests = [
-                types.is_integer,
-                types.is_floating,
-                types.is_decimal,
-                *[types.is_boolean] * (name in self._features),
-            ]
-            if not any(test(kind) for test in tests):
+            numeric = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
+            # A target of booleans is classes.
+            if not numeric and not (types.is_boolean(kind) and name in self._features):
                 return f"column {name!r}, of type {kind}"
         return None
 
     def recipe(self) -> Recipe:
         """Its means are those of the rows read so far."""
-        means = (self._sums / max(self.n_used, 1)).tolist()
+        means = (self._sums / nonzero(self._weight)).tolist()
         variables = [
             Variable(name, ["false", "true"] if self._kind(name) == "bool" else None, [mean])
             for name, mean in zip(self._features, means, strict=True)
@@ -152,7 +148,11 @@ class Stream:
                 f"and must be {rule}."
             )
         values = values if usable.all() else values[:, usable]
-        self._sums, self.n_used = self._sums + values[:width].sum(axis=1), self.n_used + values.shape[1]
+        weights = values[width + 1] if "weights" in self._roles else np.ones(values.shape[1])
+        # Unlike a product, this leaves BLAS's threads asleep.
+        self._sums += np.einsum("jn,n->j", values[:width], weights)
+        self._weight += weights.sum()
+        self.n_used += len(weights)
         # Of the roles, the folds come last.
         labels = [np.asarray(column.filter(usable)) for column in columns[count:]]
         return dict(zip(("X", "y", *self._roles), (values[:width].T, *values[width:], *labels), strict=True))

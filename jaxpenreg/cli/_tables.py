@@ -34,7 +34,7 @@ class Table:
             f"WHEN regexp_matches(COLUMNS(*), '[^,; \t]') THEN {_FILLED} ELSE {_PUNCTUATION} END::TINYINT"
         )
         filled = (self._states == _FILLED).sum(axis=0)
-        self._rows = np.flatnonzero(filled)
+        self._rows, self._start = np.flatnonzero(filled), 0
         if sheet.names is None and len(self._rows):
             header = self._take_header(filled, {tidy(name) for name in expected}, options)
         else:
@@ -47,12 +47,11 @@ class Table:
             note(f"{self.file} has no header, so its columns are column1 to {header[-1]}.")
         self._check_widths(header)
 
-        empty = np.setdiff1d(np.arange(self._rows[0], len(filled)), self._rows)
         if keep_empty_rows:
-            # Among other rows, an empty one is a case whose values are all missing.
-            self._rows, empty = np.arange(self._rows[0], self._rows[-1] + 1), empty[empty > self._rows[-1]]
-        if len(empty):
-            note(f"Skipped {counted(len(empty), 'empty row')}.")
+            # An empty row is a case whose values are all missing, except in the margin below a spreadsheet's table.
+            self._rows = np.arange(self._start, self._rows[-1] + 1 if sheet.names is None else len(filled))
+        if n_empty := len(filled) - self._start - len(self._rows):
+            note(f"Skipped {counted(n_empty, 'empty row')}.")
         self.n_rows, self.width = len(self._rows), len(header)
         unused = np.flatnonzero(~(self._states[:, self._rows] == _FILLED).any(axis=1))
         self.header = Header(self.file, header, set(unused.tolist()))
@@ -85,7 +84,7 @@ class Table:
         return np.array(list(self._sheet.database.execute(f"SELECT {expression} FROM cells").fetchnumpy().values()))
 
     def _take_header(self, filled: Array, expected: set[str], options: Namespace) -> list[str] | None:
-        """Move `_rows` past any titles and the header, and return that header."""
+        """Move `_rows` and `_start` past any titles and the header, and return that header."""
         top = self._sheet.database.execute(f"FROM cells LIMIT {self._rows[0] + _MOST_TITLE_ROWS}").fetchall()
         rows = {row: [tidy(cell) for cell in top[row] if cell is not None] for row in self._rows[self._rows < len(top)]}
         expected = {name for name in expected if name and not _NUMBER_LIKE.fullmatch(name)}
@@ -103,6 +102,7 @@ class Table:
         if has_header and not named and options.header is None and any(map(_NUMBER_LIKE.fullmatch, rows[first])):
             raise ValueError(f"{self.place(0)} could be names or data. Add --header or --no-header.")
         self._rows = self._rows[has_header:]
+        self._start = int(first + has_header) if has_header or len(above) else 0
         return rows[first] if has_header else None
 
     def _usual_width(self) -> int:

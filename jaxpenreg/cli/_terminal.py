@@ -11,7 +11,11 @@ listed = functools.partial(_checks.listed, most=12)
 
 def printable(text: str) -> str:
     """`text` on one line, with control characters spelled out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in " ".join(text.split()))
+    return "".join(letter if letter.isprintable() else escaped(letter) for letter in " ".join(text.split()))
+
+
+def escaped(letter: str) -> str:
+    return ascii(letter)[1:-1]
 
 
 def note(text: str, kind: str = "note") -> None:

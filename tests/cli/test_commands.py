@@ -96,6 +96,47 @@ def test_predict_never_shifts_rows_or_guesses_a_level(run, refusal):
     assert_allclose(frame(run("predict", "model", "new.csv", "--missing", "fill")).prediction[2], cv.predict([row])[0])
 
 
+@pytest.mark.parametrize(("file", "empty"), [("new.csv", [0, 1, 30]), ("new.parquet", [0, 30, 59])])
+def test_an_empty_row_keeps_its_place_among_the_predictions(run, refusal, file, empty):
+    run(*CV, "--save", "model")
+    table = TABLE.convert_dtypes()
+    table.iloc[empty] = pd.NA
+    table.to_csv("new.csv", index=False)
+    table.to_parquet("new.parquet")
+    assert "has no value" in refusal("predict", "model", file)
+    expected = jpr.load("model").predict(X)
+    expected[empty] = np.nan
+    assert_allclose(frame(run("predict", "model", file, "--missing", "drop")).prediction, expected)
+
+
+def test_predict_ignores_capitals_unless_they_tell_columns_apart(run, refusal):
+    run(*CV, "--save", "model")
+    TABLE.rename(columns=str.upper).to_csv("new.csv", index=False)
+    assert run("predict", "model", "new.csv").out == run("predict", "model", "table.csv").out
+    TABLE.rename(columns={"price": "Size"}).to_csv("twins.csv", index=False)
+    run("cv", "twins.csv", "-t", "y", "--save", "model")
+    assert "lacks 'Size'" in refusal("predict", "model", "table.csv")
+
+
+def test_kept_columns_are_copied_as_they_are(run):
+    keys = ["A  1", "two\nlines", "no\N{NO-BREAK SPACE}break", "a\N{ZERO WIDTH NON-JOINER}b", "007"] * 12
+    run(*CV, "--save", "model")
+    TABLE.assign(key=keys, code="\x1b[2J", sum="\t=1").to_csv("new.csv", index=False)
+    kept = frame(run("predict", "model", "new.csv", "--keep", "key,code,sum"))
+    assert kept.key.tolist() == keys
+    assert {*kept.code, *kept["sum"]} == {"\\x1b[2J", "'=1"}
+
+
+def test_weights_equal_repeated_rows_when_values_are_filled_in(run):
+    weights, table = np.arange(60) % 3, TABLE.assign(size=TABLE["size"].where(np.arange(60) % 5 > 0))
+    table.loc[3, "size"] = 1e6
+    table.assign(w=weights).to_csv("weighted.csv", index=False)
+    table.loc[table.index.repeat(weights)].to_csv("repeated.csv", index=False)
+    options = ["-t", "y", "--missing", "fill", "--tol", 0, "--json"]
+    found, expected = run("path", "weighted.csv", "--weights", "w", *options), run("path", "repeated.csv", *options)
+    assert_allclose(found.json["deviance_ratio"], expected.json["deviance_ratio"], atol=1e-10)
+
+
 def test_models_without_column_names_go_by_position(run, refusal):
     np.savetxt("bare.csv", np.column_stack([Y, X]), delimiter=",")
     np.savetxt("new.csv", X[:1], delimiter=",")

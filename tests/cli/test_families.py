@@ -41,8 +41,8 @@ def test_two_labels(check):
     assert "log odds of 'low' against 'high'" in report
 
 
-def test_proportions(check):
-    y = (1 + RANK) / 64
+@pytest.mark.parametrize("y", [(1 + RANK) / 64, np.where(RANK < 30, 0.25, 0.75)], ids=["many", "two"])
+def test_proportions(check, y):
     check({"y": y}, "-t y --family binomial", y, ["prediction", "probability_1"], family="binomial")
 
 

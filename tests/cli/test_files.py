@@ -187,6 +187,34 @@ def test_missing_values_are_dropped_or_filled_and_reported(run):
 
 
 @pytest.mark.parametrize(
+    ("file", "code", "layout"),
+    [("t.csv", "1e30", {}), ("t.csv", "+99", {}), ("t.csv", "-99,9", EUROPEAN), ("t.parquet", "-99.9", {})],
+)
+def test_a_code_for_missing_is_found_however_it_is_stored(refusal, file, code, layout):
+    table = TABLE.assign(size=np.where(np.arange(60) == 3, float(code.replace(",", ".")), TABLE["size"]))
+    table.to_csv("t.csv", **layout)
+    table.astype({"size": np.float32}).to_parquet("t.parquet")
+    assert "missing in 'size' (1)" in refusal("path", file, "-t", "y", f"--na={code}")
+
+
+def test_a_code_does_not_take_its_neighbours(run):
+    Path("table.csv").write_bytes(with_cell("price", 3, 100000000).encode())
+    assert run("path", "table.csv", "-t", "y", "--na", "99999999", "--json").json["n_rows"] == 60
+
+
+def test_a_constant_column_stays_constant_when_filled_in(run):
+    TABLE.assign(flat=np.where(Y > np.sort(Y)[22], np.nan, 0.1)).to_csv("table.csv", index=False)
+    found = run("path", "table.csv", "-t", "y", "--missing", "fill", "--json").json
+    assert found["scale"][-1] == 0
+    assert_allclose(np.array(found["coef"])[:, :-1], jpr.fit_path(X, Y).coef)
+
+
+def test_a_list_of_codes_is_not_taken_for_one(refusal):
+    Path("table.csv").write_bytes(CSV.encode())
+    assert "Repeat the option" in refusal("path", "table.csv", "-t", "y", "--na", "998,999")
+
+
+@pytest.mark.parametrize(
     ("file", "arguments", "n_rows", "n_features", "mean"),
     [
         ("fish_bom", ["Weight(g)"], 159, 12, 398.326),
