@@ -41,7 +41,7 @@ def information_criteria(
     coefficients that are at neither zero nor a bound. With one, it is the trace of those columns' hat matrix.
 
     Args:
-        path: From any of the path functions.
+        path: From any of the path functions, with one Gaussian response.
         X, y, weights, offset: As in the fit. n counts rows of positive weight, and weights are scaled to average 1.
         noise_variance: `v`. By default that of least squares on all columns, which needs more rows than columns.
     """
@@ -65,7 +65,8 @@ def information_criteria(
 
     target = centred((y if offset is None else y - offset)[:, None])
     total = (target**2).sum()
-    agrees = abs(squares - (1 - path.deviance_ratio) * total) <= 1e-3 * total + n * (100 * eps * abs(y).max()) ** 2
+    rounding = n * (100 * eps * abs(y).max()) ** 2
+    agrees = abs(squares - (1 - path.deviance_ratio) * total) <= 1e-3 * total + rounding
     if xp is np and not agrees.all():
         raise ValueError("X, y, weights and offset must be the ones that the path was fitted on.")
     columns = centred(X) * (model.penalty_factor < np.inf)
@@ -73,13 +74,10 @@ def information_criteria(
     columns /= norms
 
     if noise_variance is None:
-        solution, _, rank, _ = xp.linalg.lstsq(columns, target, rcond=xp.finfo(columns.dtype).eps ** 0.5)
-        spare = n - rank - model.intercept
-        checks.require("With no noise_variance given, the rows minus the rank of X", spare, spare > 0, "positive")
-        variance = ((target - columns @ solution) ** 2).sum() / spare
+        variance = _residual_variance(columns, target, n - model.intercept, checks)
     else:
         variance = as_scalar("noise_variance", noise_variance)
-    checks.require("noise_variance", variance, (variance > 0) & (variance < np.inf), "positive and finite")
+        checks.require("noise_variance", variance, (variance > 0) & (variance < np.inf), "positive and finite")
 
     free = (path.coef != 0) & (path.coef > model.lower) & (path.coef < model.upper)
     df = free.sum(axis=1).astype(squares.dtype)
@@ -94,14 +92,26 @@ def information_criteria(
     return like_input(criteria, given) if xp is np else criteria
 
 
+def _residual_variance(columns: Array, target: Array, n_free: Array, checks: Checks) -> Array:
+    """That of least squares, on rows that have `n_free` degrees of freedom."""
+    xp = namespace(columns, target)
+    solution, _, rank, _ = xp.linalg.lstsq(columns, target, rcond=xp.finfo(columns.dtype).eps ** 0.5)
+    spare = n_free - rank
+    checks.require("With no noise_variance given, the rows minus the rank of X", spare, spare > 0, "positive")
+    variance = ((target - columns @ solution) ** 2).sum() / spare
+    checks.require("With no noise_variance given, the error of least squares", variance, variance > 0, "positive")
+    return variance
+
+
 def _hat_traces(gram: Array, free: Array, ridges: Array) -> Array:
     """For each row of `free` and `ridges`, the trace of `gram @ inv(gram + diag(ridge))` on the free columns."""
     xp = namespace(gram, free, ridges)
 
     def trace(free: Array, ridge: Array) -> Array:
-        block, ridge = (
-            (gram[np.ix_(free, free)], ridge[free]) if xp is np else (gram * free * free[:, None], ridge + ~free)
-        )
+        if xp is np:
+            block, ridge = gram[np.ix_(free, free)], ridge[free]
+        else:
+            block, ridge = gram * free * free[:, None], ridge + ~free
         # The margin lets unpenalized columns depend on one another.
         return xp.trace(xp.linalg.solve(block + xp.diag(ridge + xp.finfo(gram.dtype).eps ** 0.75), block))
 

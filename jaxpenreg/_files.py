@@ -19,6 +19,9 @@ def replacing(file: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         return
     target = Path(file).resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    if target.exists():
+        # Renaming would replace a file that its owner has made read-only.
+        open(file, "ab").close()
     try:
         with draft.open("xb") as stream:
             if target.exists():

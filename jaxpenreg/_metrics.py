@@ -41,6 +41,9 @@ def _takes_predictions(metric: Callable[..., Any]) -> bool:
         return "estimator" not in inspect.signature(metric).bind(0, 0, 0).arguments
     except TypeError:
         return False
+    except ValueError:
+        # A compiled function may not show its signature.
+        return True
 
 
 def metric_name(metric: Metric) -> str:

@@ -64,10 +64,11 @@ def shard_rows(X: ArrayLike, *by_row: ArrayLike) -> tuple[Any, ...]:
 def _read(X: Any, by_row: tuple[Any, ...]) -> tuple[Array, tuple[str, ...] | None, list[Array]]:
     X, names = read_frame(X)
     X, vectors = np.asarray(as_matrix("X", X)), []
-    for position, values in enumerate(map(np.asarray, by_row), 2):
+    for position, given in enumerate(by_row, 2):
+        values = np.asarray(given)
         if values.dtype == object and len({isinstance(value, str) for value in values.flat}) < 2:
             values = np.array(values.tolist())
-        if values.shape[:1] != X.shape[:1] or values.dtype.hasobject:
+        if values.shape[:1] != X.shape[:1] or values.dtype.hasobject or np.ma.is_masked(given):
             raise ValueError(
                 f"Argument {position} must hold numbers or text for each of the {len(X)} rows of X, with none missing, "
                 f"but has shape {values.shape} and dtype {values.dtype}."

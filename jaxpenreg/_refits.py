@@ -17,6 +17,7 @@ from jaxpenreg._dispatch import run
 from jaxpenreg._elastic_net import solve
 from jaxpenreg._fitting import layout_moments
 from jaxpenreg._inputs import Grid, Job
+from jaxpenreg._results import Path
 from jaxpenreg._row_fitter import RowFitter
 from jaxpenreg._working_set import VECTORS
 
@@ -32,6 +33,11 @@ class Models(NamedTuple):
     coef: Array  # (M, K, p)
     intercept: Array  # (M, K)
     converged: Array  # (M,)
+
+    @classmethod
+    def of(cls, path: Path) -> "Models":
+        coef = path.coef.mT if path.coef.ndim == 3 else path.coef[:, None]
+        return cls(coef, path.intercept.reshape(len(coef), -1), path.converged)
 
 
 class _Run(NamedTuple):
@@ -63,11 +69,11 @@ def with_factors(job: Job, factors: Array) -> Job:
 def refit(job: Job, splits: Sequence[Split], factors: Array | None = None) -> Iterator[Models]:
     """Each split's models on the grid of `job`, under each of its (S, B, p) penalty `factors` in turn."""
     assert isinstance(job.plan, Grid)
-    factors = (
-        np.broadcast_to(job.model.penalty_factor, (len(splits), 1, job.data.X.shape[1])) if factors is None else factors
-    )
+    if factors is None:
+        factors = np.broadcast_to(job.model.penalty_factor, (len(splits), 1, job.data.X.shape[1]))
+    per_split = factors[0].size * job.plan.size * job.task.n_outputs
     # Even, so that two halves of the rows stay together and share their tiles.
-    step = 2 * max(_HELD_COEFFICIENTS // (2 * factors[0].size * job.plan.size * math.prod(job.task.outputs)), 1)
+    step = 2 * max(_HELD_COEFFICIENTS // (2 * per_split), 1)
     for start in range(0, len(splits), step):
         piece = slice(start, start + step)
         models = run(_program, with_factors(job, factors[piece]), splits[piece]).models
@@ -104,22 +110,21 @@ def _from_grams(backend: Backend, job: Job, layout: Layout, moments: Moments, fa
 
 
 def _from_rows(backend: Backend, job: Job, layout: Layout, factors: Array) -> Models:
-    xp, (X, y, weights, _), outputs = namespace(job.data.y), job.data, job.task.outputs
+    xp, (X, y, weights, _) = namespace(job.data.y), job.data
     counts = row_counts(layout, layout.train, len(y)).astype(y.dtype) * (1 if weights is None else weights)
+    lanes_per_split = len(factors) // len(counts)
 
     def lane(index: Array) -> Models:
-        own = counts[index // (len(factors) // len(counts))]
+        own = counts[index // lanes_per_split]
         data = job.data._replace(weights=own)
         if xp is np and len(rows := np.flatnonzero(own)) <= _FEW_ROWS * len(y):
             data = Data(*(None if array is None else array[rows] for array in data))
-        path = RowFitter(backend, with_factors(job._replace(data=data), factors[index])).path(0)
-        coef = path.coef.mT if outputs else path.coef[:, None]
-        return Models(coef, path.intercept.reshape(len(coef), -1), path.converged)
+        return Models.of(RowFitter(backend, with_factors(job._replace(data=data), factors[index])).path(0))
 
     size = 3 * math.prod(X.shape)
     if backend.room:
         # On the wide schedule each lambda has vectors of its own.
         assert isinstance(job.plan, Grid)
-        size += job.plan.size * math.prod(outputs) * VECTORS * sum(X.shape)
+        size += job.plan.size * job.task.n_outputs * VECTORS * sum(X.shape)
     lanes = backend.each(lane, range(len(factors)), size)
     return jax.tree.map(lambda *arrays: np.stack(arrays), *lanes) if xp is np else lanes

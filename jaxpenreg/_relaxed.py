@@ -29,7 +29,7 @@ from jaxpenreg._options import PathOptions, shared_keywords
 from jaxpenreg._path import fit_path
 from jaxpenreg._refits import Models, on_grid, refit, require_concrete, training_rows
 from jaxpenreg._results import Fit, Kind, Path
-from jaxpenreg._scores import summarise
+from jaxpenreg._scores import choose, summarise
 
 # As in glmnet, a support is refitted only if it leaves this many rows to spare.
 _SPARE_ROWS = 3
@@ -127,15 +127,11 @@ def relaxed_lasso(
     splits, metric = make_splits(folds, groups, seed, job.data, job.task), read_metric(metric, job.task.family)
     path = jax.device_get(fit_path(X, y, l1_ratio=l1_ratio, **options))
 
-    coef = path.coef.mT if job.task.outputs else path.coef[:, None]
-    penalized = [Models(coef, path.intercept.reshape(len(coef), -1), path.converged)]
-    penalized += refit(on_grid(job, path.lambdas), splits)
+    penalized = [Models.of(path), *refit(on_grid(job, path.lambdas), splits)]
     # Nothing further needs the columns that never enter. One is kept so that X is not empty.
     columns = np.union1d(0, np.concatenate([np.flatnonzero(models.coef.any(axis=(0, 1))) for models in penalized]))
-    job, penalized = (
-        _on_columns(job, columns),
-        [models._replace(coef=models.coef[..., columns]) for models in penalized],
-    )
+    job = _on_columns(job, columns)
+    penalized = [models._replace(coef=models.coef[..., columns]) for models in penalized]
     relaxed = _relax(job, [ALL_ROWS, *splits], penalized)
     converged = np.all([models.converged for models in (*penalized, *relaxed)])
     if path.converged.all():
@@ -179,7 +175,8 @@ def _relax(job: Job, splits: Sequence[Split], penalized: Sequence[Models]) -> li
     lanes = []
     for split, models in zip(splits, penalized, strict=True):
         supports = models.coef.any(axis=1)
-        roomy = supports.sum(axis=1) <= counted[np.unique(training_rows(split, n_rows))].sum() - _SPARE_ROWS
+        n_training = counted[np.unique(training_rows(split, n_rows))].sum()
+        roomy = supports.sum(axis=1) <= n_training - _SPARE_ROWS
         lanes.append((*np.unique(supports & roomy[:, None], axis=0, return_inverse=True), roomy))
 
     factors = np.full((len(splits), max(len(supports) for supports, _, _ in lanes), n_columns), np.inf)
@@ -215,11 +212,7 @@ def _score(job: Job, metric: Metric, gammas: Array, split: Split, *ends: Models)
 
 def _choose(loss: Array, se: Array, gammas: Array, lambdas: Array) -> tuple[tuple[int, int], tuple[int, int]]:
     """The best place on (G, L) curves, and the simplest within one standard error of it."""
-
-    def simplest(limit: Array) -> tuple[int, int]:
-        rows, indices = np.nonzero(loss <= limit)
-        last = np.lexsort((gammas[rows], lambdas[indices]))[-1]
-        return rows[last], indices[last]
-
-    best = simplest(np.nanmin(loss))
-    return best, simplest(np.fmax(loss[best] + se[best], loss[best]))
+    simplicity = np.lexsort((gammas.repeat(len(lambdas)), np.tile(lambdas, len(gammas)))).argsort()
+    curve = np.where(np.isnan(loss), np.inf, loss).reshape(1, -1)
+    _, best, simple = choose(curve, se.reshape(1, -1), simplicity[None], np.ones(1))
+    return divmod(best, len(lambdas)), divmod(simple, len(lambdas))

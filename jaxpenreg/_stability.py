@@ -1,7 +1,8 @@
 """Stability selection (Meinshausen and Buhlmann 2010), on complementary halves (Shah and Samworth 2013)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Unpack
+from typing import Any, Unpack
 
 import jax
 import numpy as np
@@ -51,7 +52,7 @@ def stability_selection(
     y: ArrayLike,
     *,
     n_subsamples: int = 200,
-    threshold: float = 0.6,
+    threshold: float = 0.75,
     false_selections: float = 1.0,
     groups: ArrayLike | None = None,
     seed: int = 0,
@@ -61,8 +62,8 @@ def stability_selection(
     """Fit a path to many random halves of the rows, and keep the columns that enter early in most of them.
 
     Each half votes for its first `sqrt((2 * threshold - 1) * false_selections * p)` columns, rounded down, where p
-    counts the penalized ones. If the useless columns are exchangeable, at most `false_selections` of them are selected
-    on average. Unpenalized columns are selected, and take no vote away.
+    counts the penalized ones that can enter. If the useless columns are exchangeable, at most `false_selections` of
+    them are selected on average. Unpenalized columns are selected, and take no vote away.
 
     Example:
         >>> rng = np.random.default_rng(0)
@@ -81,31 +82,31 @@ def stability_selection(
         l1_ratio: The mix, above 0.
     """
     require_concrete("stability_selection", X, y, l1_ratio, options)
-    checks, share, allowed = (
-        Checks(),
-        as_scalar("threshold", threshold),
-        as_scalar("false_selections", false_selections),
-    )
+    checks, ratio = Checks(), one_ratio(l1_ratio)
+    share, allowed = as_scalar("threshold", threshold), as_scalar("false_selections", false_selections)
     checks.require("threshold", share, (share > 0.5) & (share <= 1), "above 0.5 and at most 1")
     checks.require("false_selections", allowed, (allowed > 0) & (allowed < np.inf), "positive and finite")
-    checks.require("l1_ratio", one_ratio(l1_ratio), one_ratio(l1_ratio) > 0, "above 0, as ridge selects every column")
+    checks.require("l1_ratio", ratio, ratio > 0, "above 0, as ridge selects every column")
     if as_count("n_subsamples", n_subsamples, 2) % 2:
         raise ValueError(f"n_subsamples must be even, as each half comes with its complement, but is {n_subsamples}.")
-    job = read_job(X, y, read_grid(one_ratio(l1_ratio), options, checks), options, checks)
-    factors = job.model.penalty_factor
-    penalized = (factors > 0) & (factors < np.inf)
+    job = read_job(X, y, read_grid(ratio, options, checks), options, checks)
+    seeds = np.random.SeedSequence(as_count("seed", seed, 0)).generate_state(n_subsamples // 2)
+    halves = [half for each in seeds.tolist() for half in make_splits(2, groups, each, job.data, job.task)]
+    whole = fit_path(X, y, l1_ratio=l1_ratio, **options)
+
+    factors, scale = job.model.penalty_factor, np.asarray(whole.scale)
+    spread = scale if job.model.standardize else _spreads(X, y, options)
+    # A column that cannot enter would raise the number of votes without sharing in the false ones.
+    penalized = (factors > 0) & (factors < np.inf) & (spread > 0) & (job.model.lower < job.model.upper)
     # The margin is for a square that rounds to just below a whole number.
     n_first = int(np.sqrt((2 * share - 1) * allowed * penalized.sum()) + 1e-9)
     if not n_first:
         raise ValueError(
-            f"With {penalized.sum()} penalized columns, this bound lets no column be selected. "
+            f"With {penalized.sum()} penalized columns that vary, this bound lets no column be selected. "
             "Raise threshold or false_selections."
         )
 
-    seeds = np.random.SeedSequence(as_count("seed", seed, 0)).generate_state(n_subsamples // 2)
-    halves = [half for each in seeds.tolist() for half in make_splits(2, groups, each, job.data, job.task)]
-    whole = fit_path(X, y, l1_ratio=l1_ratio, **options)
-    lambdas, weight = np.asarray(whole.lambdas), np.asarray(whole.scale) * penalized
+    lambdas, weight = np.asarray(whole.lambdas), scale * penalized
     falling = np.argsort(-lambdas, kind="stable")
     counts, votes, converged = np.zeros((len(lambdas), len(factors)), int), np.zeros(len(factors), int), np.True_
     for models in refit(on_grid(job, lambdas), halves):
@@ -120,6 +121,12 @@ def stability_selection(
     scores = np.where(penalized, votes / n_subsamples, frequencies.max(axis=0))
     selected = np.argsort(-scores, kind="stable")[: (scores >= share).sum()]
     return Stability(lambdas, frequencies, scores, np.int64(n_first), selected, converged, job.task.feature_names)
+
+
+def _spreads(X: ArrayLike, y: ArrayLike, options: Mapping[str, Any]) -> Array:
+    """The columns' spreads, from a standardized null model."""
+    null = {"standardize": True, "penalty_factor": None, "lambdas": None, "n_lambdas": 1, "lambda_min_ratio": None}
+    return np.asarray(fit_path(X, y, **{**options, **null}).scale)
 
 
 def _first_entries(sizes: Array, count: int) -> Array:

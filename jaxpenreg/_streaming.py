@@ -168,6 +168,9 @@ def _parts(batch: Batch) -> Iterator[dict[str, Any]]:
 
 def _summarize_part(host: Host, part: dict[str, Any], wanted: Names) -> Summary:
     X, names = read_frame(part["X"], wanted)
+    if names and part["X"].shape[1] > len(names):
+        extra = [name for name in read_frame(part["X"])[1] or () if name not in names]
+        raise ValueError(f"X has columns that the first batch lacks: {listed(extra)}. Give every batch the same ones.")
     X, checks = X if is_sparse(X) else np.asarray(X), Checks()
     n_rows, n_columns = X.shape
     y = as_column("y", part.get("y"), n_rows)

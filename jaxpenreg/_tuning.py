@@ -192,19 +192,20 @@ def _descend(backend: Backend, job: Job, layouts: Iterable[Layout], plan: _Plan)
     import optax
 
     assert isinstance(job.plan, Grid)
-    (layout,), first, (_, y, weights, _), given = layouts, job.plan, job.data, job.model.penalty_factor
+    (layout,) = layouts
+    first, given, weights = job.plan, job.model.penalty_factor, job.data.weights
     # The rows are read once, for all the steps.
     moments, codes = layout_moments(backend, job, layout), np.array(plan.codes)
-    n_groups, n_rows = codes.max() + 1, len(y) if weights is None else weights.sum() ** 2 / (weights @ weights)
+    n_groups = codes.max() + 1
+    effective_rows = len(job.data.y) if weights is None else weights.sum() ** 2 / (weights @ weights)
     origin = {"lam": jnp.zeros(()), "l1_ratio": jnp.zeros(()), "penalty_factor": jnp.zeros(n_groups)}
 
     def objective(changes: dict[str, Array], warm: WarmStart) -> tuple[Array, tuple[History, Array]]:
         logs = {name: jnp.clip(value, -_FURTHEST, _FURTHEST) for name, value in (origin | changes).items()}
         growth, odds, multipliers = (jnp.exp(logs[name]) for name in get_args(Tunable))
-        lambdas, ratios = (
-            growth * jnp.asarray(first.lambdas),
-            first.l1_ratios * odds / (first.l1_ratios * odds + (1 - first.l1_ratios)),
-        )
+        lambdas = growth * jnp.asarray(first.lambdas)
+        ratios = first.l1_ratios * odds / (first.l1_ratios * odds + (1 - first.l1_ratios))
+        # An infinite factor is not multiplied, which would put NaN in the gradient.
         factors = jnp.where(given < np.inf, jnp.where(given < np.inf, given, 0) * multipliers[codes], np.inf)
         now = with_factors(job, factors)._replace(plan=dataclasses.replace(first, lambdas=lambdas, l1_ratios=ratios))
         if moments is None:
@@ -213,7 +214,7 @@ def _descend(backend: Backend, job: Job, layouts: Iterable[Layout], plan: _Plan)
             fitted, solved = ElasticNetFitter(backend, now, layout, moments).resume(layout, moments, warm)
             held_out = score_layout(backend, now.data, layout, moments, fitted, plan.metric, False)
         score = summarise(held_out.weight, held_out.loss).mean[0]
-        restraint = plan.shrinkage * np.sqrt(n_groups) * (logs["penalty_factor"] ** 2).sum() / n_rows
+        restraint = plan.shrinkage * np.sqrt(n_groups) * (logs["penalty_factor"] ** 2).sum() / effective_rows
         value = jnp.log(score + np.finfo(float).tiny) + restraint
         return value, (History(lambdas[0, 0], ratios[0], multipliers, score, value, held_out.converged), solved)
 

@@ -72,6 +72,8 @@ def test_constant_and_dependent_columns_do_not_count():
     assert_allclose(found.noise_variance, LassoLarsIC().fit(X, Y).noise_variance_)
     flat = np.full(60, 0.1)
     assert jpr.information_criteria(jpr.lars_path(X, flat), X, flat, noise_variance=1).df.tolist() == [0]
+    with pytest.raises(ValueError, match="With no noise_variance given"):
+        jpr.information_criteria(jpr.lars_path(X, flat), X, flat)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8])

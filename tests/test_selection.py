@@ -81,6 +81,24 @@ def test_stability_finds_the_signal_and_keeps_its_bound():
     assert "x3" in repr(found)
 
 
+@pytest.mark.parametrize("standardize", [True, False])
+def test_columns_that_cannot_enter_add_no_votes(standardize):
+    X, y = regression()
+    options = {"n_subsamples": 10, "standardize": standardize}
+    padded = np.column_stack([X, np.full((60, 4), 0.1), X[::-1, :4]])
+    limits = np.where(np.arange(16) < 12, np.inf, 0)
+    found = jpr.stability_selection(padded, y, lower=-limits, upper=limits, false_selections=1.5, **options)
+    expected = jpr.stability_selection(X, y, false_selections=1.5, **options)
+    assert found.n_first == expected.n_first
+    assert_array_equal(found.scores, np.pad(expected.scores, (0, 8)))
+
+
+def test_the_defaults_find_two_signals_among_few_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 10))
+    assert set(jpr.stability_selection(X, X[:, 3] - X[:, 7] + rng.normal(size=120)).selected) == {3, 7}
+
+
 def test_halves_keep_a_rare_class():
     X = np.array(GLMNET["X"])
     y = np.where(X[:, 2] > np.sort(X[:, 2])[-3], "rare", "common")

@@ -113,6 +113,16 @@ def test_a_failed_save_leaves_the_old_file(file, monkeypatch):
     assert os.listdir(file.parent) == ["model"]
 
 
+def test_a_read_only_file_is_not_replaced(file):
+    file.write_bytes(b"kept")
+    file.chmod(0o444)
+    if os.access(file, os.W_OK):
+        pytest.skip("this user may write to any file")
+    with pytest.raises(PermissionError):
+        jpr.save(jpr.fit(X, Y, 0.1), file)
+    assert file.read_bytes() == b"kept"
+
+
 def test_what_cannot_be_saved(file):
     fit = jpr.load(file)
     with pytest.raises(TypeError, match="and then the file"):

@@ -95,6 +95,8 @@ def test_frames_are_matched_by_name_and_sparse_batches_work(rows):
     path = jpr.summarize([(frame[:100], y[:100]), (frame[100:].iloc[:, ::-1], y[100:])]).fit_path()
     assert path.feature_names == tuple("abcdefgh")
     assert_allclose(path.coef, expected.coef, atol=1e-9)
+    with pytest.raises(ValueError, match="the first batch lacks: 'h'"):
+        jpr.summarize([(frame[:100].drop(columns="h"), y[:100]), (frame[100:], y[100:])])
     sparse = jpr.summarize([(scipy.sparse.coo_array(rows["X"]), y)]).fit_path()
     assert_allclose(sparse.coef, expected.coef, atol=1e-9)
 
