@@ -10,9 +10,11 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import jaxpenreg as jpr
 from tests.scale_worker import N, P, binomial, gaussian, problem
 
 
@@ -95,3 +97,8 @@ def test_two_processes_agree_and_then_one_dies(one_device, tmp_path):
         assert "same columns" in results["narrow"]
         for family, expected in one_device.items():
             assert_same(results[family], expected)
+
+
+def test_a_masked_value_by_row_is_refused():
+    with pytest.raises(ValueError, match="with none missing"):
+        jpr.shard_rows([[0], [1]], np.ma.masked_array([1, 2], [False, True]))

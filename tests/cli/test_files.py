@@ -203,7 +203,7 @@ def test_a_code_does_not_take_its_neighbours(run):
 
 
 def test_a_constant_column_stays_constant_when_filled_in(run):
-    TABLE.assign(flat=np.where(Y > np.sort(Y)[22], np.nan, 0.1)).to_csv("table.csv", index=False)
+    TABLE.assign(flat=np.where(np.arange(60) > 22, np.nan, 0.1)).to_csv("table.csv", index=False)
     found = run("path", "table.csv", "-t", "y", "--missing", "fill", "--json").json
     assert found["scale"][-1] == 0
     assert_allclose(np.array(found["coef"])[:, :-1], jpr.fit_path(X, Y).coef)
