@@ -18,7 +18,7 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 # Testing for these first spares the slow test for `jax.Array`.
-_NUMPY = (np.ndarray, np.generic, int, float)
+_NUMPY = (np.ndarray, np.generic, int, float, type(None))
 
 
 def namespace(*arrays: Any) -> ModuleType:
@@ -33,7 +33,8 @@ def is_traced(tree: Any) -> bool:
     """Whether any leaf of `tree` is a JAX tracer."""
     if isinstance(tree, _NUMPY):
         return False
-    return any(not isinstance(leaf, _NUMPY) and isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    leaves = jax.tree.leaves(tree)
+    return namespace(*leaves) is jnp and any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
 @contextlib.contextmanager
@@ -45,7 +46,7 @@ def outside_meshes() -> Iterator[None]:
 
 def to_numpy(value: Any) -> Array:
     """`np.asarray`, which also takes a JAX array that has parts in other processes, if all of them call this."""
-    if isinstance(value, jax.Array) and not is_traced(value) and not value.is_fully_addressable:
+    if namespace(value) is jnp and not is_traced(value) and not value.is_fully_addressable:
         sharding: Any = value.sharding
         with outside_meshes():
             value = jax.jit(jnp.asarray, out_shardings=sharding.update(spec=jax.P()))(value)
@@ -102,8 +103,11 @@ def set_at(array: Array, index: Any, values: Array) -> Array:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> Array:
-    """NumPy zeros at a multiple of 64 bytes, which JAX can use without copying them."""
+    """NumPy zeros. Many of them start at a multiple of 64 bytes, so that JAX can use them without a copy."""
     size = math.prod(shape)
+    if size <= 4096:
+        # Aligning so few takes longer than copying them.
+        return np.zeros(shape, dtype)
     space = np.zeros(size + 64, dtype)
     start = -space.__array_interface__["data"][0] % 64 // space.itemsize
     return space[start : start + size].reshape(shape)

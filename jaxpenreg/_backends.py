@@ -24,6 +24,7 @@ from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.batch import in_batches, solve_lanes
 from jaxpenreg._solver.lane import Limits, Solution, WarmStart, solve_lane
 from jaxpenreg._solver.problem import Quadratic
+from jaxpenreg._solver.rows import Index, get, put
 from jaxpenreg._solver.wide import solve_lane_wide
 from jaxpenreg._threads import CORES, run_tasks, serial_blas
 
@@ -150,22 +151,27 @@ class Host(contextlib.ExitStack):
         size, calls = bucket(n_columns, 16 if n_columns <= 16 else 32), -(-count // slots)
         gram = self.padded(problems.gram, (calls * slots, size, size))
         vectors = np.zeros((calls * slots, 1 + len(penalties) * n_ratios, size))
-        vectors[:count, :, :n_columns] = np.concatenate([problems.linear[:, None], *penalties], axis=1)
-        # One array for the small arguments and one for the small results: each array costs time to hand over.
-        settings = np.zeros((calls, 4 + n_ratios * bucket(n_lambdas, 128)))
-        settings[:, :3], settings[:, 3] = (*limits, n_lambdas), np.arange(count, 0, -slots)
-        settings[:, 4:].reshape(calls, n_ratios, -1)[..., :n_lambdas] = lambdas
-        pieces = [(gram[k * slots :][:slots], vectors[k * slots :][:slots], settings[k]) for k in range(calls)]
+        np.concatenate([problems.linear[:, None], *penalties], axis=1, out=vectors[:count, :, :n_columns])
+        pieces = []
+        for start in range(0, count, slots):
+            # One array for the small arguments and one for the small results: each array costs time to hand over.
+            settings = np.zeros((n_ratios, 4 + bucket(n_lambdas, 128)))
+            settings[0, :4], settings[:, 4 : 4 + n_lambdas] = (*limits, n_lambdas, count - start), lambdas
+            pieces.append((gram[start : start + slots], vectors[start : start + slots], settings))
         coef, report = _call_compiled(_solve_packed, pieces, self._width)
         return Solution(coef[:count, :, :n_lambdas, :n_columns], report[:count, :, :n_lambdas])
 
     def map_lanes(self, kernel: Callable[[Any, Any], Output], lanes: Any, setting: Hashable, n_columns: int) -> Output:
-        count, slots = len(jax.tree.leaves(lanes)[0]), self._slots(1, n_columns)
+        leaves, structure = jax.tree.flatten(lanes)
+        count, slots = len(leaves[0]), self._slots(1, n_columns)
         if count % slots:
-            lanes = jax.tree.map(lambda array: self.padded(array, (count + -count % slots, *array.shape[1:])), lanes)
-        pieces = [jax.tree.map(operator.itemgetter(slice(k, k + slots)), (lanes,)) for k in range(0, count, slots)]
-        outputs = _call_compiled(_run_lanes, pieces, kernel, setting, self._width)
-        return jax.tree.map(lambda array: array[:count], outputs)
+            leaves = [self.padded(leaf, (count + -count % slots, *leaf.shape[1:])) for leaf in leaves]
+        pieces = [
+            (jax.tree.unflatten(structure, [leaf[start : start + slots] for leaf in leaves]), np.array(count - start))
+            for start in range(0, count, slots)
+        ]
+        outputs = _call_compiled(_run_first_lanes, pieces, kernel, setting, self._width)
+        return jax.tree.map(operator.itemgetter(slice(count)), outputs)
 
     def each(self, function: Callable[[Array], Any], lanes: range, size: int) -> list[Any]:
         outputs: list[Any] = [None] * len(lanes)
@@ -219,14 +225,41 @@ class Host(contextlib.ExitStack):
         return outputs[0]
 
 
+def _in_use(function: Callable[[Any], Output], stacked: Any, count: Array, width: int) -> Output:
+    """`function(stacked)`. Items that go one at a time are skipped from `count` on, and their outputs are zeros."""
+    slots = len(jax.tree.leaves(stacked)[0])
+    if slots == 1 or width > 1:
+        return function(stacked)
+
+    @jax.jit
+    def one(index: Array) -> Output:
+        return function(jax.tree.map(lambda array: get(array, index)[None], stacked))
+
+    def fill(index: Array, outputs: Output) -> Output:
+        return jax.tree.map(lambda array, item: put(array, index, item[0]), outputs, one(index))
+
+    end = jnp.minimum(count, slots).astype(Index)
+    blank = jax.tree.map(lambda item: jnp.zeros((slots, *item.shape[1:]), item.dtype), one.eval_shape(end))
+    return lax.fori_loop(Index(0), end, fill, blank)
+
+
 def _solve_packed(gram: Array, vectors: Array, settings: Array, width: int) -> Solution:
-    slots, _, size = vectors.shape
-    penalties = ElasticNet(*vectors[:, 1:].reshape(slots, len(ElasticNet._fields), -1, size).swapaxes(0, 1))
-    tol, max_iter, n_lambdas, n_problems = settings[:4]
+    (slots, _, size), (tol, max_iter, n_lambdas, n_problems) = vectors.shape, settings[0, :4]
     counts = jnp.where(jnp.arange(slots) < n_problems, n_lambdas, 0).astype(jnp.uint32)
-    lambdas = settings[4:].reshape(penalties.l1.shape[1], -1)
     limits = Limits(tol, max_iter.astype(jnp.int32))
-    return solve_lanes(Quadratic(gram, vectors[:, 0]), penalties, lambdas, counts, limits, width)
+
+    def solve(stacked: tuple[Array, Array, Array]) -> Solution:
+        gram, vectors, counts = stacked
+        penalties = ElasticNet(*vectors[:, 1:].reshape(len(gram), -1, len(settings), size).swapaxes(0, 1))
+        return solve_lanes(Quadratic(gram, vectors[:, 0]), penalties, settings[:, 4:], counts, limits, width)
+
+    return _in_use(solve, (gram, vectors, counts), n_problems, width)
+
+
+def _run_first_lanes(
+    lanes: Any, count: Array, kernel: Callable[[Any, Any], Output], setting: Hashable, width: int
+) -> Output:
+    return _in_use(lambda lanes: _run_lanes(lanes, kernel, setting, width), lanes, count, width)
 
 
 def _run_lanes(lanes: Any, kernel: Callable[[Any, Any], Output], setting: Hashable, width: int) -> Output:
@@ -236,27 +269,22 @@ def _run_lanes(lanes: Any, kernel: Callable[[Any, Any], Output], setting: Hashab
 # The higher levels take longer to compile and run no faster. Vectors are as wide as the CPU has them.
 _COMPILER_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 _compiling = threading.Lock()
-# The latest used come last. Each takes up to 500 of the 65,530 memory maps that Linux allows a process.
-_MOST_EXECUTABLES = 64
-_executables: dict[Any, Callable[..., Any]] = {}
+
+
+# Each takes up to 500 of the 65,530 memory maps that Linux allows a process.
+@functools.lru_cache(64)
+def _compile(function: Callable[..., Output], static: tuple[Hashable, ...], structure: Any, *leaves: Any) -> Any:
+    """Compiled ahead of time, a function runs at once even while a caller's `jit` is tracing."""
+    arguments = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*leaf) for leaf in leaves])
+    with jax.enable_x64(True), jax.disable_jit(False):
+        return jax.jit(lambda *piece: function(*piece, *static)).lower(*arguments).compile(_COMPILER_OPTIONS)
 
 
 def _call_compiled(function: Callable[..., Output], pieces: list[tuple[Any, ...]], *static: Hashable) -> Output:
-    """Join the outputs of `function(*piece, *static)` for pieces of one shape, run in float64 on all cores.
-
-    Compiled ahead of time, it runs at once even while a caller's `jit` is tracing.
-    """
+    """Join the outputs of `function(*piece, *static)` for pieces of one shape, run in float64 on all cores."""
     leaves, structure = jax.tree.flatten(pieces[0])
-    key = (function, static, structure, *(leaf.shape for leaf in leaves))
     with _compiling:
-        executable = _executables.pop(key, None)
-        if executable is None:
-            with jax.enable_x64(True), jax.disable_jit(False):
-                lowered = jax.jit(lambda *piece: function(*piece, *static)).lower(*pieces[0])
-                executable = lowered.compile(_COMPILER_OPTIONS)
-        _executables[key] = executable
-        if len(_executables) > _MOST_EXECUTABLES:
-            del _executables[next(iter(_executables))]
+        executable = _compile(function, static, structure, *[(leaf.shape, leaf.dtype) for leaf in leaves])
     outputs: list[Any] = [None] * len(pieces)
 
     def call(index: int) -> None:

@@ -13,6 +13,8 @@ from jaxpenreg._arrays import Array, float_type, is_sparse, is_traced, namespace
 
 def as_numbers(name: str, value: Any) -> Array:
     """`value` as a real array of any dtype, not copied if it is one already."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, jax.Array) or (isinstance(value, list | tuple) and is_traced(value)):
@@ -39,6 +41,9 @@ def refuse_lazy(name: str, value: Any) -> None:
 
 def as_floats(name: str, value: Any) -> Array:
     """A tracer as floats, and anything else as NumPy float64, whose values can be checked even inside `jit`."""
+    if isinstance(value, float):
+        # Arithmetic on a scalar is ten times faster than on an array of one number.
+        return np.float64(value)
     array = as_numbers(name, value)
     return array.astype(float_type(array)) if is_traced(array) else np.asarray(to_numpy(array), float)
 
@@ -140,7 +145,7 @@ class Checks:
     def require(self, name: str, array: Array, good: Array, rule: str, axes: tuple[str, ...] = ("position",)) -> None:
         if is_traced(good):
             self.valid = self.valid & good.all()
-        elif not good.all():
+        elif good is not np.True_ and np.count_nonzero(good) < good.size:
             first = np.unravel_index(np.argmin(good), good.shape)
             place = ", ".join(f"{axis} {index}" for axis, index in zip(axes, first, strict=False))
             raise ValueError(f"{name} must be {rule}, but is {array[first]}{f' at {place}' if place else ''}.")

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxpenreg._arrays import Array, float_type, full_precision, is_sparse, is_traced, outside_meshes
+from jaxpenreg._arrays import Array, float_type, full_precision, is_sparse, is_traced, namespace, outside_meshes
 from jaxpenreg._backends import Host
 from jaxpenreg._checks import Checks
 from jaxpenreg._design.blocks import Entries
@@ -70,21 +70,25 @@ def run(
         Checks().finite("X", X)
         return on_device(program, job, splits, float_type(X.data if is_sparse(X) else X), settings)[0]
 
-    X, lanes = over_lanes(sharded_by_rows(X))
+    lanes = None
+    if from_jax := namespace(X) is jnp:
+        X, lanes = over_lanes(sharded_by_rows(X))
     remote = isinstance(X, Remote)
     on_host = remote or (not job.effort.wide and (is_sparse(X) or (jax.default_backend() == "cpu" and lanes is None)))
-    job = job._replace(data=job.data._replace(X=np.asarray(X) if on_host and isinstance(X, jax.Array) else X))
+    if from_jax:
+        job = job._replace(data=job.data._replace(X=np.asarray(X) if on_host and not remote else X))
+    grams = job.uses_grams
 
-    if isinstance(X, ShardedRows) and (by_row or not job.uses_grams):
+    if isinstance(X, ShardedRows) and (by_row or not grams):
         result, spread = _on_shards(program, job, splits, X, settings)
     elif on_host:
         n_lanes = len(splits) * (len(job.plan.l1_ratios) if isinstance(job.plan, Grid) else 1)
         bar = progress_bar(n_lanes, job.effort.progress)
         with bar as advance, Host(job.effort.width, advance) as host, np.errstate(all="ignore"):
-            if len(splits) > 1 and not job.uses_grams:
+            if len(splits) > 1 and not grams:
                 # BLAS's threads would still be spinning from the columns' moments when the folds start.
                 host.enter_context(serial_blas())
-            layouts = lay_out(splits, (len(job.data.y), X.shape[1]), at_once=False, grams=job.uses_grams, uncut=remote)
+            layouts = lay_out(splits, (len(job.data.y), X.shape[1]), at_once=False, grams=grams, uncut=remote)
             result, spread = program(host, job, layouts, *settings)
     else:
         dtype = _result_type(X)
@@ -93,7 +97,7 @@ def run(
 
     check_range(job.data, spread)
     warn_unless(result.converged.all(), job)
-    return like_input(result, given)
+    return result if on_host and not from_jax and not remote else like_input(result, given)
 
 
 def _on_shards(
@@ -164,7 +168,7 @@ def in_range(spread: Array) -> Array:
 
 def check_range(data: Data, spread: Array) -> None:
     """Find the cause of any spread that is not a plain positive number."""
-    suspects = np.flatnonzero(~in_range(spread))
+    suspects = (~in_range(spread)).nonzero()[0]
     # Pooled rows were checked as they were read.
     if not len(suspects) or isinstance(data.X, Pooled):
         return

@@ -13,15 +13,15 @@ from jaxpenreg._backends import Backend, Device
 from jaxpenreg._design.moments import Moments, merge
 from jaxpenreg._design.scaling import Units, restore, scale_moments
 from jaxpenreg._design.tiles import Layout
-from jaxpenreg._fitting import Fitted, make_path, read_limits, spoiler
+from jaxpenreg._fitting import Fitted, labels, make_path, read_limits, spoiler
 from jaxpenreg._grid import choose_lambdas
 from jaxpenreg._inputs import Grid, Job
 from jaxpenreg._least_squares import from_rows
 from jaxpenreg._penalties import ElasticNet, is_free
-from jaxpenreg._results import Path
+from jaxpenreg._results import Fit, Path
 from jaxpenreg._solver.certificate import resolvable
 from jaxpenreg._solver.derivative import Arguments, Strengths, Support, binding_bounds, differentiable, moving_like
-from jaxpenreg._solver.lane import Solution, WarmStart
+from jaxpenreg._solver.lane import Limits, Solution, WarmStart
 from jaxpenreg._solver.problem import Quadratic
 from jaxpenreg._solver.rows import Rows, combine, get
 
@@ -68,16 +68,12 @@ class ElasticNetFitter:
         problems, units = scale_moments(merge(moments, layout.train[1:]), self._job.model)
         limits = read_limits(self._job, units.unit)
         solution = self._backend.solve(problems, units.penalty(self.l1_ratios), self.lambdas, limits, warm)
-        coef, intercept, converged, *_ = _finish(self._job, self.lambdas, problems, units, solution)
+        coef, intercept, converged, *_ = _finish(self._job, self.lambdas, problems, units, limits, solution)
         return Fitted(coef[:, 0], intercept[:, 0], None, converged[:, 0, 0]), solution.coef[:, 0, 0]
 
     def path(self, ratio: Array) -> Path:
-        models = self._full or solve(self._backend, self._job, self.lambdas, self._problem, self.units)
-        coef, intercept, converged, kkt, n_iter, explained = (array[0, ratio].copy() for array in models)
+        coef, intercept, converged, kkt, n_iter, explained = self._on_all_rows(ratio)
         xp, lambdas, l1_ratio = namespace(coef), self.lambdas[ratio].copy(), self.l1_ratios[ratio]
-        free: Array = np.flatnonzero(lambdas * self.units.terms.l1.any() == 0) if xp is np else []
-        if len(free) and (exact := from_rows(self._job, self.units, self._problem.gram, coef[free[0]])):
-            (coef[free], intercept[free], explained[free]), converged[free] = exact, True
         return make_path(
             self._job,
             self.units,
@@ -95,30 +91,49 @@ class ElasticNetFitter:
             method="elastic_net",
         )
 
+    def first(self) -> Fit:
+        """`path(0)[0]`, without the work that only a path needs."""
+        coef, intercept, converged, kkt, n_iter, _ = (array[0] for array in self._on_all_rows(0))
+        l1_ratio, lam = self.l1_ratios[0], self.lambdas[0, 0]
+        return Fit(coef, intercept, l1_ratio, converged, kkt, n_iter, lam=lam, **labels(self._job))
+
+    def _on_all_rows(self, ratio: Array) -> Solved:
+        """The (L,) fits at one mix."""
+        models = self._full or solve(self._backend, self._job, self.lambdas, self._problem, self.units)
+        coef, intercept, converged, _, _, explained = models = Solved(*[array[0, ratio].copy() for array in models])
+        if namespace(coef) is np:
+            (free,) = (self.lambdas[ratio] * np.count_nonzero(self.units.terms.l1) == 0).nonzero()
+            if len(free) and (exact := from_rows(self._job, self.units, self._problem.gram, coef[free[0]])):
+                (coef[free], intercept[free], explained[free]), converged[free] = exact, True
+        return models
+
 
 def solve(backend: Backend, job: Job, lambdas: Array, problems: Quadratic, units: Units) -> Solved:
     """Fit each of the scaled training sets at the job's mixes and their (A, L) `lambdas`."""
     assert isinstance(job.plan, Grid)
     xp, penalties = namespace(units.unit), units.penalty(job.plan.l1_ratios)
-    falling = xp.where(job.valid, lambdas, np.inf)
+    limits = read_limits(job, units.unit)
+    falling = lambdas if xp is np else xp.where(job.valid, lambdas, np.inf)
     order = None if job.plan.falling else xp.argsort(-falling, axis=1)
     falling = falling if order is None else xp.take_along_axis(falling, order, axis=1)
-    solution = backend.solve(problems, penalties, falling, read_limits(job, units.unit))
+    solution = backend.solve(problems, penalties, falling, limits)
     if order is not None:
         back = xp.arange(len(order))[:, None], xp.argsort(order, axis=1)
         solution = jax.tree.map(lambda array: array[:, back[0], back[1]], solution)
-    return _finish(job, lambdas, problems, units, solution)
+    return _finish(job, lambdas, problems, units, limits, solution)
 
 
-def _finish(job: Job, lambdas: Array, problems: Quadratic, units: Units, solution: Solution) -> Solved:
+def _finish(job: Job, lambdas: Array, problems: Quadratic, units: Units, limits: Limits, solution: Solution) -> Solved:
     assert isinstance(job.plan, Grid)
     valid = (job.valid & units.valid)[:, None, None]
-    converged = solution.converged & valid & resolvable(solution.square_norm, read_limits(job, units.unit).tol)
+    converged = solution.converged & valid & resolvable(solution.square_norm, limits.tol)
     coef, explained = solution.coef, solution.explained
     if is_traced(coef):
         penalties = units.penalty(job.plan.l1_ratios)
         coef, explained = _with_derivatives(problems, penalties, lambdas, coef, explained, job.model.bounded)
     coef, intercept = restore(units, job.model, coef)
+    if not is_traced(valid) and np.count_nonzero(valid) == valid.size:
+        return Solved(coef, intercept, converged, solution.kkt, solution.n_iter, explained)
     spoiled = spoiler(valid, coef.dtype)
     coef += spoiled[..., None]
     return Solved(coef, intercept + spoiled, converged, solution.kkt + spoiled, solution.n_iter, explained + spoiled)

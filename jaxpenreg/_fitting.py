@@ -1,6 +1,5 @@
 """What every method offers to the path and cross-validation drivers, and the parts that methods share."""
 
-import dataclasses
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -65,8 +64,19 @@ def spoiler(valid: Array, dtype: np.dtype) -> Array:
     return namespace(valid).where(valid, 0, np.nan).astype(dtype)
 
 
+def labels(job: Job) -> dict[str, Any]:
+    """The fields of a `Fit` or `Path` that hold no numbers."""
+    task = job.task
+    return {
+        "has_offset": job.data.offset is not None,
+        "family": task.family.name if task.family.name in FAMILIES else task.family,
+        "classes": task.classes,
+        "feature_names": task.feature_names,
+    }
+
+
 def make_path(
-    job: Job, units: Units, coef: Array, earliness: Array, columns: Array | None = None, **fields: Any
+    job: Job, units: Units, coef: Array, earliness: Array, n_steps: Array, columns: Array | None = None, **fields: Any
 ) -> Path:
     """Complete a path from its (L, p) or (L, p, K) coefficients, which on the host may be those of just `columns`.
 
@@ -83,14 +93,12 @@ def make_path(
         coef = set_at(np.zeros((len(coef), len(spread), *task.outputs)), (slice(None), columns), coef)
     return Path(
         coef=coef,
-        has_offset=job.data.offset is not None,
-        family=task.family.name if task.family.name in FAMILIES else task.family,
-        classes=task.classes,
-        feature_names=task.feature_names,
+        n_steps=n_steps[()],
         n_nonzero=active.sum(axis=1),
         entry_order=xp.where(active[entry][order], places[order], -1),
         scale=spread if job.model.standardize else xp.ones_like(spread),
         model=job.model,
+        **labels(job),
         **fields,
     )
 
@@ -99,10 +107,7 @@ def trimmed(path: Path) -> Path:
     """`path` without the padding that only tracing needs."""
     if is_traced(path.entry_order):
         return path
-    length = int(path.n_steps) + 1
+    length, n_entered = int(path.n_steps) + 1, np.count_nonzero(np.asarray(path.entry_order) >= 0)
     by_row = {name: getattr(path, name) for name in Path.BY_ROW} if length < len(path) else {}
-    return dataclasses.replace(
-        path,
-        entry_order=path.entry_order[: (np.asarray(path.entry_order) >= 0).sum()],
-        **{name: array[:length] for name, array in by_row.items() if array is not None},
-    )
+    cut = {name: array[:length] for name, array in by_row.items() if array is not None}
+    return Path(**vars(path) | cut | {"entry_order": path.entry_order[:n_entered]})

@@ -57,7 +57,13 @@ class Grid:
     min_ratio: Array | None
     size: int = field(metadata={"static": True})
     falling: bool = field(default=True, metadata={"static": True})  # Whether they are known to be in order.
-    lone: bool = field(default=False, metadata={"static": True})  # Whether the job is one model, with an L1 term.
+    lone: bool = field(default=False, metadata={"static": True})  # Whether one model is all that the rows are read for.
+
+    @property
+    def has_l1(self) -> bool:
+        """Whether every model is known to have an L1 term."""
+        strengths = self.lambdas, self.l1_ratios
+        return all(isinstance(array, np.ndarray) and array.all() for array in strengths)
 
 
 @jax.tree_util.register_dataclass
@@ -121,7 +127,8 @@ class Job(NamedTuple):
             return n_rows >= n_columns
         if task.family.name != "gaussian" or task.outputs or isinstance(X, Entries):
             return False
-        if self.plan.lone and isinstance(X, np.ndarray) and X.dtype == float and n_columns > _WIDEST_LONE_GRAM:
+        wide = n_columns > _WIDEST_LONE_GRAM and isinstance(X, np.ndarray) and X.dtype == float
+        if wide and self.plan.lone and self.plan.has_l1:
             return False
         widest = min(n_rows, _WIDEST_SPARSE_GRAM) if is_sparse(X) else max(2 * n_rows, 256)
         return n_columns <= widest and 8 * (4 + 5 * CORES) * n_columns**2 <= MEMORY * 0.6
@@ -224,7 +231,7 @@ def _read_model(n_columns: int, names: Names, options: Mapping[str, Any], checks
         as_flag("standardize", options["standardize"]),
         as_flag("intercept", options["intercept"]),
         bounded=options["lower"] is not None or options["upper"] is not None,
-        has_free_columns=is_traced(factors) or not factors.all(),
+        has_free_columns=options["penalty_factor"] is not None and (is_traced(factors) or not factors.all()),
     )
 
 
@@ -249,11 +256,10 @@ def one_ratio(l1_ratio: Any) -> Array:
     return as_scalar("l1_ratio", l1_ratio, " Only `cross_validate` takes several.")
 
 
-def read_point(lam: Any, l1_ratio: Array, checks: Checks, *, alone: bool = True) -> Grid:
-    """The grid of a single fit, or of several that are not `alone`."""
+def read_point(lam: Any, l1_ratio: Array, checks: Checks, *, lone: bool = True) -> Grid:
+    """The grid of a single fit, or of each of several."""
     lam = as_scalar("lam", lam, " For several, use `fit_path(X, y, lambdas=...)`.")
     checks.not_negative("lam", lam)
-    lone = alone and not is_traced((lam, l1_ratio)) and bool(lam > 0) and bool(l1_ratio > 0)
     return Grid(_read_ratios(l1_ratio, checks), lam.reshape(1, 1), None, 1, lone=lone)
 
 

@@ -158,9 +158,9 @@ def stepwise_path(
 
 
 def _start_fitter(backend: Backend, job: Job, layout: Layout, moments: Moments | None) -> Fitter | RowFitter:
-    if isinstance(job.plan, Grid) and not job.uses_grams:
-        return RowFitter(backend, job)
-    return (ElasticNetFitter if isinstance(job.plan, Grid) else StepFitter)(backend, job, layout, moments)
+    if not isinstance(job.plan, Grid):
+        return StepFitter(backend, job, layout, moments)
+    return RowFitter(backend, job) if moments is None else ElasticNetFitter(backend, job, layout, moments)
 
 
 def with_fitter(
@@ -178,12 +178,16 @@ def with_fitter(
             yield fitter, layout, moments, skip
 
 
-def _path_program(backend: Backend, job: Job, layouts: Iterable[Layout]) -> tuple[Path, Array]:
+def _on_all_rows(backend: Backend, job: Job, layouts: Iterable[Layout]) -> Fitter | RowFitter:
     (layout,) = layouts
-    fitter = _start_fitter(backend, job, layout, layout_moments(backend, job, layout))
+    return _start_fitter(backend, job, layout, layout_moments(backend, job, layout))
+
+
+def _path_program(backend: Backend, job: Job, layouts: Iterable[Layout]) -> tuple[Path, Array]:
+    fitter = _on_all_rows(backend, job, layouts)
     return fitter.path(0), fitter.units.spread[0]
 
 
 def _fit_program(backend: Backend, job: Job, layouts: Iterable[Layout]) -> tuple[Fit, Array]:
-    path, spread = _path_program(backend, job, layouts)
-    return path[0], spread
+    fitter = _on_all_rows(backend, job, layouts)
+    return fitter.first() if isinstance(fitter, ElasticNetFitter) else fitter.path(0)[0], fitter.units.spread[0]

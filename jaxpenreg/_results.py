@@ -89,10 +89,11 @@ class _Linear(_Readable):
         with np.errstate(all="ignore"):
             # (..., K, n), as the families want it.
             eta = times_rows(self.coef.mT if outputs else self.coef[..., None, :], matrix)
-            eta = eta + (self.intercept[..., None] if outputs else self.intercept[..., None, None])
+            eta += self.intercept[..., None] if outputs else self.intercept[..., None, None]
             if shift is not None:
                 eta = eta + xp.asarray(shift.T, eta.dtype)
-            if not is_traced(eta) and not np.isfinite(eta).all():
+            # A bad value spoils every model of a path, even where its coefficient is 0.
+            if not is_traced(eta) and not np.isfinite(eta[-1] if self.converged.ndim else eta).all():
                 Checks().finite("X", matrix)
                 Checks().finite("offset", 0 if shift is None else shift)
             if kind == "class":

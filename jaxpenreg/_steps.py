@@ -100,20 +100,20 @@ class StepFitter:
         return self._walk_splits(knots, layout, moments, skip, self._plan.limit, self._plan.floor)
 
     def path(self, ratio: Array) -> Path:
-        xp, method = namespace(self._knots), self._plan.method
-        scaled = self._full.coef[0, self._steps]
-        fitted = self._restore(self.units, self._full, scaled[None])
+        xp, method, n_columns = namespace(self._knots), self._plan.method, self._job.data.X.shape[1]
+        full, scaled = self._full, self._full.coef[0, self._steps]
+        if xp is np:
+            places = full.columns[0].argsort()[: np.count_nonzero(full.columns < n_columns)]
+            full, scaled = full._replace(columns=full.columns[:, places]), scaled.take(places, axis=1)
+        fitted = self._restore(self.units, full, scaled[None])
         assert fitted.columns is not None
         spoiled = spoiler(self._job.valid & self.units.valid[0], scaled.dtype)
-        kkt, explained = self._judge(scaled)
-        converged = (spoiled == 0) & _sound(self._full, scaled[None], self._steps)[0]
+        kkt, explained = self._judge(scaled, fitted.columns[0])
+        converged = (spoiled == 0) & _sound(full, scaled[None], self._steps)[0]
         if method != "stagewise":
             converged &= kkt <= default_tol(scaled.dtype) * (1 + abs(scaled).sum(axis=1))
-        coef, columns, n_columns = fitted.coef[0], fitted.columns[0], self._job.data.X.shape[1]
-        if xp is np:
-            places = columns.argsort()[: (columns < n_columns).sum()]
-            coef, columns = coef[:, places], columns[places]
-        else:
+        coef, columns = fitted.coef[0], fitted.columns[0]
+        if xp is not np:
             coef, columns = xp.zeros((len(coef), n_columns), coef.dtype).at[:, columns].set(coef, mode="drop"), None
         return make_path(
             self._job,
@@ -204,34 +204,36 @@ class StepFitter:
         """(S, L, U) scaled coefficients by place, as models in the user's units."""
         xp, n_columns = namespace(scaled), units.unit.shape[1]
         columns = xp.minimum(trails.columns, n_columns).astype(np.int32)
-        unit, centre = (
-            xp.take_along_axis(array, xp.minimum(columns, n_columns - 1), axis=1)
-            for array in (units.unit, units.centre)
-        )
+        places = xp.arange(len(columns))[:, None], xp.minimum(columns, n_columns - 1)
+        unit, centre = units.unit[places], units.centre[places]
         valid = self._job.valid & units.valid
         coef = scaled * unit[:, None]
         intercept = (units.centre[:, -1] + spoiler(valid, coef.dtype))[:, None] - (coef @ centre[..., None])[..., 0]
         return Fitted(coef, intercept, columns, valid & trails.finished & trails.exact)
 
-    def _judge(self, scaled: Array) -> tuple[Array, Array]:
+    def _judge(self, scaled: Array, columns: Array) -> tuple[Array, Array]:
         """For each row of the full path, from a fresh pull: its violation and the share of the loss that is gone."""
         xp, method = namespace(scaled), self._plan.method
         matrix, linear, factor = self._lanes.columns.matrix[0], self._lanes.linear[0], self._lanes.factor[0]
-        columns = xp.minimum(self._full.columns[0], len(linear) - 1)
+        matrix = matrix[: len(self._job.data.y)] if self._rows else matrix
+        columns = xp.minimum(columns, len(linear) - 1)
         images, products = matrix.take(columns, axis=1).T, type(self._lanes.columns)(matrix).products
 
         def judge(scaled: Array, knots: Array) -> tuple[Array, Array]:
-            pull = linear - products(scaled @ images)
+            pull = products(-scaled @ images)
+            pull += linear
             own_pull = pull.take(columns, axis=1)
             explained = xp.vecdot(scaled, own_pull + linear[columns])
             if method == "stagewise":
                 return abs(pull).max(axis=1), explained
             # A stepwise model is least squares on its own columns, which is the same condition at lambda 0.
             level = knots[:, None] * factor[columns] * xp.sign(scaled if self._by_lambda else own_pull)
-            inside = (abs(own_pull - level) * (scaled != 0)).max(axis=1)
+            inside = (abs(own_pull - level) * (scaled != 0)).max(axis=1, initial=0)
             if method == "stepwise":
                 return inside, explained
-            return xp.maximum(inside, (abs(pull) - knots[:, None] * factor).max(axis=1)), explained
+            pull = abs(pull)
+            pull -= knots[:, None] * factor
+            return xp.maximum(inside, pull.max(axis=1)), explained
 
         # The products cost least on many rows at a time, so only the passes over the pulls set the pieces.
         return (

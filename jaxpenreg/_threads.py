@@ -17,6 +17,8 @@ _limiting = threading.Lock()
 
 def run_tasks(task: Callable[[int], None], count: int, most_threads: int = CORES) -> None:
     """Call `task` on each of `range(count)`, from this thread and one more for each other core."""
+    if count == 1:
+        return task(0)
     pending = deque(range(count))
 
     def work() -> None:

@@ -148,7 +148,7 @@ class Walker:
         plan, n_rows, is_dense = self._job.plan, self._n_rows, self._storage.is_dense
         # The lasso keeps no more columns than there are rows, and with other losses it seldom comes near that.
         wanted = min(32 + (n_rows * 5 // 4 if self._separate else n_rows), max(_FIRST_SIZE // self._coupled, 64))
-        if self._xp is np and isinstance(plan, Grid) and plan.lone and wanted > 2 * _LONE_SIZE:
+        if self._xp is np and isinstance(plan, Grid) and plan.lone and plan.has_l1 and wanted > 2 * _LONE_SIZE:
             wanted = _LONE_SIZE
         elif self._separate and self._whole <= _SMALL_GRAM and is_dense(self._whole):
             wanted = self._whole

@@ -11,6 +11,9 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info
 
 import jaxpenreg as jpr
+from jaxpenreg._checks import Checks
+from jaxpenreg._inputs import one_ratio, read_job, read_point
+from jaxpenreg._options import DEFAULTS
 from tests.problems import regression
 
 
@@ -25,6 +28,13 @@ def test_one_compiled_solver_serves_new_values_and_row_counts(compilations):
     jpr.fit_path(X, y, penalty_factor=np.arange(75), lower=0, standardize=False)
     jpr.fit(X, y, 0.2, tol=1e-3, max_iter=500, intercept=False)
     assert not compilations
+
+
+@pytest.mark.parametrize(("lam", "l1_ratio", "lone"), [(1, 0.5, True), (1, 0.5, False), (0, 1, True), (1, 0, True)])
+def test_only_one_sparse_model_goes_without_the_gram_of_many_columns(lam, l1_ratio, lone):
+    plan = read_point(lam, one_ratio(l1_ratio), Checks(), lone=lone)
+    job = read_job(np.ones((600, 600)), np.ones(600), plan, DEFAULTS, Checks())
+    assert job.uses_grams == (not lone or lam * l1_ratio == 0)
 
 
 def test_new_values_do_not_recompile_under_a_transform(compilations):

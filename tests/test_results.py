@@ -42,8 +42,24 @@ def test_a_model_with_an_offset_needs_one_to_predict():
     ],
 )
 def test_predict_checks_its_input(arguments, message):
-    with pytest.raises(ValueError, match=message):
-        jpr.fit(X, Y, 1.0).predict(**arguments)
+    for model in (jpr.fit(X, Y, 1.0), jpr.fit_path(X, Y, lambdas=[0.01, 100])):
+        with pytest.raises(ValueError, match=message):
+            model.predict(**arguments)
+
+
+@pytest.mark.parametrize("lam", [0, 0.3])
+def test_a_fit_is_the_path_at_its_lambda(lam):
+    collinear = np.column_stack([X, X[:, 0] + 1e-6 * X[:, 1] ** 2])
+    options = {"l1_ratio": 0.7, "offset": X[:, 0], "weights": np.arange(60)}
+    fit, path = jpr.fit(collinear, Y, lam, **options), jpr.fit_path(collinear, Y, lambdas=[lam], **options)
+    jax.tree.map(lambda *pair: assert_array_equal(*pair, strict=True), fit, path[0])
+
+
+def test_numpy_input_gives_writable_arrays_and_numpy_scalars():
+    results = [jpr.fit(X, Y, 1), jpr.fit_path(X, Y), jpr.lars_path(X, Y), jpr.fit(*regression(20, 300), 1.0)]
+    results += [jpr.cross_validate(X, Y, keep_predictions=True), jpr.cross_validate(X, Y, method="lars")]
+    for path, leaf in jax.tree.leaves_with_path(results):
+        assert isinstance(leaf, np.generic) or (type(leaf) is np.ndarray and leaf.ndim and leaf.flags.writeable), path
 
 
 def test_results_are_frozen_pytrees_that_pickle():

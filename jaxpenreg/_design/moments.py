@@ -39,12 +39,15 @@ def _constant(origin: Array) -> Array:
 
 def tile_moments(values: Array, weights: Array | None) -> Moments:
     """The moments of (T, rows, p + 1) `values`, which this overwrites."""
-    xp = namespace(values)
-    counted = xp.ones(values.shape[:2], values.dtype) if weights is None else weights
-    total, share = counted.sum(axis=1), shares(counted)[:, None]
-    origin = _constant(share @ values)
+    xp, (count, height, _) = namespace(values), values.shape
+    if weights is None:
+        total, counted = xp.full(count, height, values.dtype), xp.ones((1, height), values.dtype)
+        origin = _constant(counted @ values / height)
+    else:
+        total, counted = weights.sum(axis=1), weights[:, None]
+        origin = _constant(shares(counted) @ values)
     values -= origin
-    sums = counted[:, None] @ values
+    sums = counted @ values
     weighted = values
     if weights is not None and xp is np:
         # NumPy computes only half of a product whose two factors are one array.
@@ -56,6 +59,10 @@ def tile_moments(values: Array, weights: Array | None) -> Moments:
 
 def merge(tiles: Moments, members: Array) -> Merged:
     """Merge the tiles that each row of the (S, T) `members` marks."""
+    if members.shape == (1, 1):
+        # No set is empty, so this one is the tile.
+        drift = tiles.sums / nonzero(tiles.weight)[:, None]
+        return Merged(tiles.weight, tiles.origin + drift, tiles.scatter - tiles.sums[..., None] * drift[:, None])
     total, origin, left, scatter = _combine(tiles, members, centred=True)
     return Merged(total, origin + left / nonzero(total)[:, None], scatter)
 

@@ -36,9 +36,10 @@ class Units(NamedTuple):
 
     def penalty(self, l1_ratios: Array) -> ElasticNet:
         """The (S, A, p) penalties at lambda 1."""
-        l1, l2, lower, upper = (array[:, None] for array in self.terms)
-        mix = l1_ratios[:, None]
-        return ElasticNet(l1 * mix, l2 * (1 - mix), lower.repeat(len(mix), axis=1), upper.repeat(len(mix), axis=1))
+        (l1, l2, lower, upper), mix = [array[:, None] for array in self.terms], l1_ratios[:, None]
+        if len(mix) > 1:
+            lower, upper = lower.repeat(len(mix), axis=1), upper.repeat(len(mix), axis=1)
+        return ElasticNet(l1 * mix, l2 * (1 - mix), lower, upper)
 
 
 def measure(weight: Array, centre: Array, variance: Array, model: Model) -> tuple[Units, Array]:
@@ -51,15 +52,15 @@ def measure(weight: Array, centre: Array, variance: Array, model: Model) -> tupl
     x_spread, y_spread = spread[:, :-1], spread[:, -1:]
     used = varies[:, :-1] & (model.penalty_factor < xp.inf)
 
-    factor = xp.where(used, model.penalty_factor, 0)
-    stretch = 1 if model.standardize else 1 / x_spread
-    unit = y_spread / x_spread
-    # An infinite bound is not divided, which would put NaN in the derivatives of `unit`.
-    lower, upper = (
-        xp.where(used, xp.where(xp.isinf(bound), bound, xp.where(xp.isinf(bound), 0, bound) / unit), 0)
-        for bound in (model.lower, model.upper)
-    )
-    terms = ElasticNet(factor * stretch / y_spread, factor * stretch * stretch, lower, upper)
+    factor, unit = xp.where(used, model.penalty_factor, 0), y_spread / x_spread
+    l1 = factor if model.standardize else factor / x_spread
+    lower, upper = xp.where(used, model.lower, 0), xp.where(used, model.upper, 0)
+    if model.bounded:
+        # An infinite bound is not divided, which would put NaN in the derivatives of `unit`.
+        lower, upper = (
+            xp.where(xp.isinf(bound), bound, xp.where(xp.isinf(bound), 0, bound) / unit) for bound in (lower, upper)
+        )
+    terms = ElasticNet(l1 / y_spread, l1 if model.standardize else l1 / x_spread, lower, upper)
     units = Units(terms, centre, xp.where(varies, spread, variance * 0), unit * used, valid)
     return units, xp.concatenate([used, varies[:, -1:]], axis=1) / spread
 

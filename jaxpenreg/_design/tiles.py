@@ -51,22 +51,25 @@ def read_tiles(data: Data, tiles: Tiles) -> tuple[Array, Array | None]:
 
     An (n, K) y adds K columns.
     """
-    xp = namespace(data.y)
-    rows = tiles.rows[:, : tiles.sizes.max()] if xp is np else tiles.rows
+    xp, (count, height) = namespace(data.y), tiles.rows.shape
+    rows, ragged = tiles.rows.ravel(), True
+    if xp is np:
+        sizes = tiles.sizes.tolist()
+        height = max(sizes)
+        rows, ragged = _as_range(tiles.rows[:, :height].ravel()), min(sizes) < height
     target = data.y[rows] if data.offset is None else data.y[rows] - data.offset[rows]
-    features = data.X[_as_range(rows.ravel()) if xp is np else rows.ravel()]
-    parts = features.toarray() if is_sparse(features) else features, target
-    values = xp.concatenate([part.reshape(*rows.shape, -1) for part in parts], axis=2, dtype=target.dtype)
-    weights = None if data.weights is None else data.weights[rows]
-    if xp is not np or tiles.sizes.min() < rows.shape[1]:
-        real = (xp.arange(rows.shape[1]) < tiles.sizes[:, None]).astype(target.dtype)
+    parts = data.X[rows].toarray() if is_sparse(data.X) else data.X[rows], target
+    values = xp.concatenate([part.reshape(count, height, -1) for part in parts], axis=2, dtype=target.dtype)
+    weights = None if data.weights is None else data.weights[rows].reshape(count, height)
+    if ragged:
+        real = (xp.arange(height) < tiles.sizes[:, None]).astype(target.dtype)
         weights = real if weights is None else weights * real
     return values, weights
 
 
 def _as_range(rows: Array) -> Array:
     """Consecutive rows as a slice, which saves a copy of them."""
-    consecutive = rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
+    consecutive = rows[-1] - rows[0] == len(rows) - 1 and not np.count_nonzero(rows[1:] <= rows[:-1])
     return slice(rows[0], rows[-1] + 1) if consecutive else rows
 
 
@@ -102,6 +105,9 @@ def lay_out(
     elif grams and not at_once:
         # X may be a memory map. Its tiles grow to keep their Grams small, until one tile is as large as all of those.
         tile_rows = max(tile_rows, min(2 * n_rows * n_columns**2 // _GRAM_BUDGET, math.isqrt(n_rows * n_columns)))
+    if len(splits) == 1 and splits[0] is ALL_ROWS and n_rows <= tile_rows:
+        yield Layout(Tiles(np.arange(n_rows)[None], np.array([n_rows])), np.array([[True]]), ALL_ROWS.test)
+        return
     most_tiles = max(n_rows * n_columns, _GRAM_BUDGET) // n_columns**2 if grams else _GRAM_BUDGET
     whole_tiles = -(-n_rows // tile_rows)
     most_splits = len(splits) if at_once else min(max(most_tiles - whole_tiles, 2), _MOST_SPLITS)

@@ -39,11 +39,13 @@ def as_strength(name: str, value: Any) -> float:
     return float(strength)
 
 
-def _is_plain(X: Any, *y: Any) -> bool:
+def _is_plain(X: Any, *y: Any, multi_output: bool = False, **_: Any) -> bool:
     """Whether scikit-learn's checks would hand these back as they are. On small data they cost as much as the fit."""
     if not all(type(array) is np.ndarray and array.dtype == np.float64 and array.size for array in (X, *y)):
         return False
-    return X.ndim == 2 and all(each.shape == X.shape[:1] and np.isfinite(each).all() for each in y)
+    return X.ndim == 2 and all(
+        each.shape[:1] == X.shape[:1] and each.ndim <= 1 + multi_output and np.isfinite(each).all() for each in y
+    )
 
 
 @parameters
@@ -62,8 +64,12 @@ class Estimator(BaseEstimator):
         return tags
 
     def _validate(self, X: Any, *y: Any, **rules: Any) -> Any:
+        if (plain := _is_plain(X, *y, **rules)) and y:
+            self.__dict__.pop("feature_names_in_", None)
+            self.n_features_in_ = X.shape[1]
+            return X, *y
         # The functions find a NaN in X without a pass of their own.
-        rules |= {"dtype": [np.float64, np.float32], "ensure_all_finite": False, "skip_check_array": _is_plain(X, *y)}
+        rules |= {"dtype": [np.float64, np.float32], "ensure_all_finite": False, "skip_check_array": plain}
         try:
             return validate_data(self, X, *y, accept_sparse=self._takes_sparse and ["csr", "csc"], **rules)
         except (TypeError, ValueError) as error:

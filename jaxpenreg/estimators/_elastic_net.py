@@ -10,7 +10,7 @@ from sklearn import get_config
 from sklearn.utils.metadata_routing import UNUSED
 
 import jaxpenreg
-from jaxpenreg._arrays import Array
+from jaxpenreg._arrays import Array, shares
 from jaxpenreg.estimators._base import Regressor, one_or_all, parameters, targets
 from jaxpenreg.estimators._penalized import AtAlpha, OverAlphas, Penalized
 from jaxpenreg.estimators._targets import Fits, fit_targets
@@ -36,9 +36,9 @@ class _DropIn(Regressor, Penalized):
         self._set_model(X, y, fits.coef, fits.intercept)
         # Proving that the starting point is optimal takes one pass too.
         self.n_iter_ = one_or_all(np.maximum(fits.n_iter, 1).tolist())
-        values, weights = targets(y).astype(float), options["weights"]
-        values -= self.fit_intercept * np.average(values, axis=1, weights=weights, keepdims=True)
-        null_objectives = np.average(values * values, axis=1, weights=weights) / 2
+        share = np.full(len(y), 1 / len(y)) if options["weights"] is None else shares(options["weights"])
+        values = y - self.fit_intercept * (share @ y)
+        null_objectives = share @ (values * values) / 2
         proven = np.where(fits.converged, max(options["tol"], np.finfo(float).eps), 1)
         self.dual_gap_ = one_or_all((proven * null_objectives).astype(X.dtype))
 

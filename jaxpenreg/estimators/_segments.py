@@ -38,10 +38,12 @@ class Segments(NamedTuple):
         if alpha < self.alphas[-1]:
             return self
         place = at_lambdas(self.alphas, np.array([alpha]))
-        models = np.column_stack([self.coef, self.intercept])
         count = place.after[0]
-        models = np.vstack([models[:count], place.blend(models[place.before], models[place.after])])
-        return Segments(np.append(self.alphas[:count], alpha), models[:, :-1], models[:, -1], self.exact[: count + 1])
+        coef, intercept = (
+            np.concatenate([rows[:count], place.blend(rows[place.before], rows[place.after])])
+            for rows in (self.coef, self.intercept[:, None])
+        )
+        return Segments(np.append(self.alphas[:count], alpha), coef, intercept[:, 0], self.exact[: count + 1])
 
     def exact_to(self, alpha: float) -> bool:
         """Whether every model that `down_to` would use is exact."""
@@ -49,9 +51,8 @@ class Segments(NamedTuple):
 
     def active(self) -> list[int]:
         """The last model's columns, in the order in which they last entered."""
-        used = self.coef != 0
-        columns = np.flatnonzero(used[-1])
-        ages = used[::-1, columns].argmin(axis=0)
+        columns = np.flatnonzero(self.coef[-1])
+        ages = (self.coef[::-1, columns] != 0).argmin(axis=0)
         return columns[np.argsort(-ages, kind="stable")].tolist()
 
     def mean_squared_errors(self, X: Array, y: Array, weights: Array | None, alphas: Array) -> Array:

@@ -44,12 +44,13 @@ class _Pass(NamedTuple):
 
 def fit_targets(X: Array, targets: Array, *, lam: float, l1_ratio: Any, **options: Any) -> Fits:
     """`jaxpenreg.fit` for each of the (K, n) `targets`."""
-    checks = Checks()
-    plan = read_point(lam, one_ratio(l1_ratio), checks, alone=len(targets) < 4)
-    job = read_job(X, targets[0], plan, DEFAULTS | options, checks)
-    checks.finite("y", targets.T)
+    checks, job = Checks(), None
+    if len(targets) > 1:
+        plan = read_point(lam, one_ratio(l1_ratio), checks, lone=len(targets) < 4)
+        job = read_job(X, targets[0], plan, DEFAULTS | options, checks)
+        checks.finite("y", targets.T)
     # Without a penalty, `fit` may have to finish from the rows.
-    if not job.uses_grams or lam == 0:
+    if job is None or not job.uses_grams or lam == 0:
         return Fits.of([jaxpenreg.fit(X, target, lam, l1_ratio=l1_ratio, **options) for target in targets])
 
     step, parts = max(_TARGETS_IN_A_PASS, X.shape[1]), []
