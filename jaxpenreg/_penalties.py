@@ -79,5 +79,9 @@ class ElasticNet(NamedTuple):
 
     def entry_levels(self, coef: Array, pull: Array) -> Array:
         xp = namespace(coef, pull, self.l1)
-        has_room = xp.where(pull > 0, self.upper > 0, self.lower < 0)
-        return xp.where((coef == 0) & has_room & (self.l1 > 0), abs(pull) / nonzero(self.l1), 0)
+        return xp.where((coef == 0) & (self.l1 > 0), abs(self.with_room(pull)) / nonzero(self.l1), 0)
+
+    def with_room(self, pull: Array) -> Array:
+        """`pull` on coefficients at zero, or 0 where a bound of zero stands in its way."""
+        xp = namespace(pull, self.l1)
+        return xp.where(xp.where(pull > 0, self.upper > 0, self.lower < 0), pull, 0)

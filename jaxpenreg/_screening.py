@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpenreg._arrays import Array, namespace, nonzero
+from jaxpenreg._arrays import Array, nonzero
 from jaxpenreg._backends import Backend
 from jaxpenreg._design.storage import Storage
 from jaxpenreg._inputs import Job
@@ -55,7 +55,7 @@ class Screen:
 
         With a rough copy it is a little above that, and never below.
         """
-        xp, job, (n_rows, n_columns), size = namespace(residual), self._job, self._job.data.X.shape, 1
+        job, (n_rows, n_columns), size = self._job, self._job.data.X.shape, 1
         if job.model.intercept:
             # Centring the residual stands in for centring every column.
             residual = residual - self._weights * residual.sum(axis=2, keepdims=True)
@@ -67,7 +67,7 @@ class Screen:
             pull = self._storage.pull(flat)
         pull = pull.reshape(len(residual), -1, n_columns)
         if job.model.bounded:
-            pull *= xp.where(pull > 0, self._unit.upper > 0, self._unit.lower < 0)
+            pull = self._unit.with_room(pull)
         pull = sizes(pull, job.task.grouped)
         pull = pull[:, 0] if pull.shape[1] == 1 else pull.max(axis=1)
         if self._rough:

@@ -313,7 +313,8 @@ class Walker:
 
     def _call(self, lane: Lane, gram: bool, checked: bool) -> Stretch:
         task, linear = self._job.task, gram and self._separate
-        setting, newton = Setting(task.family, task.grouped, gram, checked), newton_lane
+        boxed = task.grouped and self._job.model.bounded
+        setting, newton = Setting(task.family, task.grouped, gram, checked, boxed), newton_lane
         if room := self._backend.room:
             linear, newton = linear and checked and not task.outputs, newton_lanes
             setting = setting._replace(gram=linear, abreast=max(room // self._lambda_size(lane.coef.shape[1]), 1))

@@ -40,7 +40,7 @@ def make_case(seed, families=FAMILIES, shapes=SHAPES, wide_share=0.0):
         # More free columns could separate the classes, and leave no optimum.
         options["penalty_factor"][2:] += 0.1
     if name in ("responses", "multinomial") and rng.random() < 0.4:
-        options = {key: value for key, value in options.items() if key not in ("lower", "upper")} | {"grouped": True}
+        options["grouped"] = True
     x_scale, y_scale = 10.0 ** (rng.uniform(-12, 12, 2) * (rng.random(2) < 0.5) * [1, family == "gaussian"])
     for key, scale in (("lower", y_scale / x_scale), ("upper", y_scale / x_scale), ("offset", y_scale)):
         if key in options:

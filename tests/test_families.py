@@ -30,10 +30,7 @@ GLMNET = json.loads((Path(__file__).parent / "fixtures/families.json").read_text
 
 
 def options_for(variant, seed):
-    options = random_options(60, 8, seed) | VARIANTS[variant]
-    return {
-        name: value for name, value in options.items() if "grouped" not in options or name not in ("lower", "upper")
-    }
+    return random_options(60, 8, seed) | VARIANTS[variant]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

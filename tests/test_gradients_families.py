@@ -29,7 +29,7 @@ CASES = {
     "gamma": ({"X": X, "y": np.exp(SIGNAL)}, {"family": "gamma", "standardize": False, "intercept": False}),
     "cox": ({"X": X}, {"family": "cox", "y": TIMES, "ties": "efron", "strata": np.arange(48) % 2}),
     "multinomial": ({"X": X, "offset": RNG.normal(size=(48, 3)) / 5}, {"family": "multinomial", "y": SHARES}),
-    "grouped": ({"X": X, "y": np.column_stack([SIGNAL, X[:, 3]])}, {"grouped": True}),
+    "grouped": ({"X": X, "y": np.column_stack([SIGNAL, X[:, 3]]), **BOUNDS}, {"grouped": True}),
 }
 
 

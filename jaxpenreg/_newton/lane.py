@@ -47,6 +47,7 @@ class Setting(NamedTuple):
     grouped: bool
     gram: bool  # Whether the Hessian is formed.
     checked: bool  # Whether there are other columns, whose check needs the residuals.
+    boxed: bool  # Whether there are groups with bounds.
     abreast: int = 0  # How many lambdas advance together on the wide schedule, or 0 on the other.
 
     @property

@@ -148,7 +148,7 @@ class _Newton:
         fresh = (era.age <= 1) | self.family.quadratic
         floor = rounding_level(abs(start.coef).sum())
         gain = found.decrease + found.error
-        stalled = fresh & (found.decrease >= walk.decrease / 2) & (gain <= 1e-3 * default_tol(self.dtype))
+        stalled = fresh & (abs(found.decrease) >= walk.decrease / 2) & (gain <= 1e-3 * default_tol(self.dtype))
         converged = ~walk.guessed & (stalled | ((gain <= 2 * goal + floor**2) & ~(walk.cut & (found.passes > 0))))
         spent = (passes >= self.max_iter) | (walk.steps >= _MOST_STEPS) | jnp.isnan(gain)
         done = converged | (spent & ~walk.guessed)
@@ -173,7 +173,7 @@ class _Newton:
         if self.setting.gram:
             coef, pull = after.past.move.coef * model.scale, after.past.move.pull / twice
             old |= done & ((coef * (model.times(coef) + _OVERSTATED * pull)).sum() > damping(self.dtype))
-        slow = ~done & (after.cut | (found.decrease > _SLOW * walk.decrease) | (walk.lam == np.inf))
+        slow = ~done & (after.cut | (abs(found.decrease) >= _SLOW * walk.decrease) | (walk.lam == np.inf))
         over = (not self.family.quadratic) & (age > 0) & (old | slow | (~done & (not self.setting.gram)))
         return _Era(after._replace(stretch=stretch), found.memory, age, over)
 
@@ -183,7 +183,7 @@ class _Newton:
         arrived = ~(walk.lam > get(self.lane.lambdas, walk.index))
         index, passes = walk.index + arrived, walk.passes * ~arrived
         pull = best.pull * (abs(best.pull) > floor * twice)
-        levels = self.unit.entry_levels(*(sizes(array, True) if grouped else array for array in (best.coef, pull)))
+        levels = sizes(self.unit.entry_levels(sizes(best.coef, grouped), pull), grouped)
         lam = self.aim(next_reach(walk.lam, levels.max()), index, passes)
 
         ahead, coef, past = forecast(walk.past, best, walk.lam, lam)

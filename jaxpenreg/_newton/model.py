@@ -1,5 +1,6 @@
 """The quadratic model of the loss at one point, in the solver's units, and its penalized minimum."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jax import lax
 
 from jaxpenreg._arrays import Array, nonzero
 from jaxpenreg._design.compressed import Compressed
-from jaxpenreg._newton.grouping import separable, sizes
+from jaxpenreg._newton.grouping import Local, separable
 from jaxpenreg._newton.lane import Lane, Setting
 from jaxpenreg._newton.sparse import MOST_COLUMNS, Sweeper
 from jaxpenreg._penalties import ElasticNet, is_free
@@ -81,14 +82,15 @@ class Model:
 
     def minimise(self, penalty: ElasticNet, start: Point, memory: Any, tol: Array, max_passes: Array) -> Minimum:
         shape, grouped = start.coef.shape, self._setting.grouped
-        local, reflect = separable(penalty, start) if grouped else (penalty, lambda values: values)
-        first = jax.tree.map(reflect, start)
-        if grouped:
-            first = first._replace(coef=jnp.zeros_like(first.coef).at[:1].set(sizes(start.coef, True)))
-        local, first = jax.tree.map(lambda array: jnp.broadcast_to(array, shape).ravel(), (local, first))
+        near = separable(penalty, start, self._setting.boxed) if grouped else Local(penalty, start.coef)
+        first = Point(near.coef, near.reflect(start.pull))
+        local, first = jax.tree.map(lambda array: jnp.broadcast_to(array, shape).ravel(), (near.penalty, first))
         floor, violation = rounding_level(abs(first.coef).sum()), local.violation(*first)
         # A small group's ridge term hides that it points the wrong way.
-        hidden = violation @ violation / 2 / (1 + penalty.l2.max()) if grouped else 0
+        hidden = violation @ (violation * (abs(violation) > floor)) / 2 / (1 + penalty.l2.max()) if grouped else 0
+
+        def times(flat: Array) -> Array:
+            return (near.reflect(self.times(near.reflect(flat.reshape(shape)))) + near.bend(flat.reshape(shape))).ravel()
 
         if self.sweeps:
             memory, passes = descend(self._gram, self._curvature, local, _resumed(memory, first), tol, max_passes)
@@ -98,7 +100,7 @@ class Model:
             # With more free coefficients than rows the Hessian is singular, whatever the steps have met.
             singular = (is_free(local, first.coef) & (local.l1 + local.l2 > 0)).sum() > self._rank
             last, error, met, passes = descend_by_products(
-                lambda flat: reflect(self.times(reflect(flat.reshape(shape)))).ravel(),
+                times,
                 memory * ~singular,
                 local,
                 first,
@@ -114,22 +116,26 @@ class Model:
             last, error, passes = lax.cond(
                 passes < patience,
                 lambda: (last, error, passes),
-                lambda: self._finish_reflected(reflect, local, last, tol, passes, max_passes),
+                lambda: self._finish_reflected(near, local, last, tol, passes, max_passes),
             )
 
         gained, error = decrease(local, first, last), jnp.maximum(error, hidden)
         dust = is_free(local, last.coef) & (abs(last.coef) * (1 + local.l2) <= 8 * floor)
         coef, pull = jnp.where(dust, 0, last.coef).reshape(shape), last.pull.reshape(shape)
-        kept = (coef[:1] != 0) | (penalty.l1[:1] == 0) if grouped else np.True_
-        point = Point(reflect(coef), reflect(pull))
+        kept = (coef[:1] != 0) | ~near.on_axis if grouped else np.True_
+        point = Point(near.reflect(coef), near.reflect(pull + near.bend(last.coef.reshape(shape))))
         return Minimum(point, kept, gained, error, violation.reshape(shape), passes, memory)
 
     def _finish_reflected(
-        self, reflect: Any, penalty: ElasticNet, start: Point, tol: Array, passes: Array, max_passes: Array
+        self, near: Local, penalty: ElasticNet, start: Point, tol: Array, passes: Array, max_passes: Array
     ) -> tuple[Point, Array, Array]:
         gram, zero = self._gram, jnp.zeros((), self._gram.dtype)
-        for _ in range(2):
-            gram = jax.vmap(lambda row: reflect(row.reshape(self.scale.shape)).ravel())(gram).T
+
+        def by_rows(function: Callable[[Array], Array], matrix: Array) -> Array:
+            return jax.vmap(function)(matrix.reshape(-1, *self.scale.shape)).reshape(matrix.shape)
+
+        gram = by_rows(near.reflect, by_rows(near.reflect, gram).T)
+        gram += by_rows(near.bend, jnp.eye(len(gram), dtype=gram.dtype))
         state = _resumed(_first_state(gram, penalty.l2, np.True_), start)
         state, more = descend(gram, zero, penalty, state, tol, max_passes - passes)
         return state.point, state.assessment.error, passes + more

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxpenreg._arrays import Array, nonzero
 from jaxpenreg._design.blocks import Entries, Panel
 from jaxpenreg._families import Family
-from jaxpenreg._penalties import ElasticNet, is_free
+from jaxpenreg._newton.grouping import unconstrained
+from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.derivative import Arguments, Strengths, Support, binding_bounds, differentiable
 from jaxpenreg._solver.rows import Index, Rows, for_rows, get, put
 
@@ -88,10 +89,11 @@ def with_derivatives(
 ) -> Array:
     """The (L, K, p + 1) solutions under (L, 1, p + 1) penalties, made differentiable."""
     equation, block = _Equation(family, grouped), X if isinstance(X, Entries) else Panel(X.T)
-    free = is_free(penalty, abs(coef).max(axis=1, keepdims=True) if grouped else coef)
-    held = None
+    free, held = unconstrained(penalty, coef, grouped), None
     if bounded:
-        held = binding_bounds(penalty, coef, jax.vmap(equation.pull, (0, None, None))(coef, block, sample))
+        # In a group that has entered, no coefficient has a kink of its own.
+        kinks = penalty._replace(l1=penalty.l1 * ~coef.any(axis=1, keepdims=True)) if grouped else penalty
+        held = binding_bounds(kinks, coef, jax.vmap(equation.pull, (0, None, None))(coef, block, sample))
     support, strengths = Support(jnp.broadcast_to(free, coef.shape), held), Strengths(penalty.l1, penalty.l2)
     coef, support, sample, strengths = jax.tree.map(lambda array: array[None], (coef, support, sample, strengths))
     return differentiable(equation, coef, support, Arguments(block, sample, strengths))[0]

@@ -97,14 +97,24 @@ class Glm:
             self.loss(coef, b0)[0] + lam * ((self.l1 * self._sizes(coef)).sum() + (self.l2 * coef**2).sum() / 2)
         )
 
+    def _shrunk(self, coef: Floats, l1: Floats, l2: Floats) -> Floats:
+        """The proximal step: a share of `coef`, clipped. For a group with bounds, bisection finds the share."""
+        bounds = self.columns.lower[:, None], self.columns.upper[:, None]
+        share = np.maximum(self._sizes(coef) - l1, 0) / np.maximum(self._sizes(coef), 1e-300) / (1 + l2)
+        if self.grouped and np.isfinite(bounds).any():
+            share = np.zeros_like(share)
+            for bit in 0.5 ** np.arange(54):
+                trial = share + bit
+                fits = trial * l1 <= (1 - trial * (1 + l2)) * self._sizes(np.clip(trial * coef, *bounds))
+                share = np.where(fits, trial, share)
+        return np.clip(share * coef, *bounds)
+
     def _step(self, coef: Any, b0: Any, lam: float, length: float) -> Models:
         """One proximal gradient step, with each column at unit spread."""
         columns, coef = self.columns, np.reshape(coef, (len(self.l1), -1))
         _, gradient, intercept_gradient = self.loss(coef, b0)
         lengths = length / np.where(columns.used, columns.variance, np.inf)[:, None]
-        moved = coef - lengths * gradient
-        kept = np.maximum(self._sizes(moved) - lengths * lam * self.l1, 0) / np.maximum(self._sizes(moved), 1e-300)
-        new = np.clip(moved * kept / (1 + lengths * lam * self.l2), columns.lower[:, None], columns.upper[:, None])
+        new = self._shrunk(coef - lengths * gradient, lengths * lam * self.l1, lengths * lam * self.l2)
         return Models(new, b0 - length * intercept_gradient - columns.x_mean @ (new - coef))
 
     def _apart(self, first: Models, second: Models) -> Floats:
