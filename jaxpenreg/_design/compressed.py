@@ -16,6 +16,8 @@ LOOPS_ARE_FAST = jax.__version_info__ >= (0, 12)
 
 # A function of an entry's row and value.
 Term = Callable[[Array, Array], Array]
+# A column's first pair, and the one after its last.
+Span = tuple[Array, Array]
 
 
 class Paired(NamedTuple):
@@ -60,32 +62,34 @@ class Compressed(NamedTuple):
     def scaled(self, centre: Array, factor: Array, used: Array) -> "Compressed":
         return self._replace(factor=factor, shift=(centre - self.shift) * factor, used=used)
 
-    def column_sum(self, j: Array, term: Term, zero: Array) -> Array:
-        """The sum of `term` over the raw entries of column j."""
+    def span(self, j: Array) -> Span:
+        return get(self.starts, j), get(self.starts, j + Index(1))
+
+    def column_sum(self, span: Span, term: Term, zero: Array) -> Array:
+        """The sum of `term` over a column's raw entries."""
 
         def add_pair(pair: Array, total: Array) -> Array:
             rows, data = get(self.rows, pair), get(self.data, pair)
             return total + (term(rows[0], data[0]) + term(rows[1], data[1]))
 
-        return lax.fori_loop(get(self.starts, j), get(self.starts, j + Index(1)), add_pair, zero)
+        return lax.fori_loop(*span, add_pair, zero)
 
-    def add_column(self, j: Array, term: Term, totals: Array, wanted: Array = True) -> Array:
-        """`totals`, with the `term` of each raw entry of column j added in its row."""
+    def add_column(self, span: Span, term: Term, totals: Array) -> Array:
+        """`totals`, with the `term` of each raw entry of a column added in its row."""
 
         def add_pair(pair: Array, totals: Array) -> Array:
             for row, entry in zip(get(self.rows, pair), get(self.data, pair), strict=True):
                 totals = put(totals, row, get(totals, row) + term(row, entry))
             return totals
 
-        start = get(self.starts, j)
-        return lax.fori_loop(start, jnp.where(wanted, get(self.starts, j + Index(1)), start), add_pair, totals)
+        return lax.fori_loop(*span, add_pair, totals)
 
     def times(self, coef: Array) -> Array:
         raw = (coef * self.factor).T
 
         def add(j: Array, total: Array) -> Array:
             value = get(raw, j)
-            return self.add_column(j, lambda _, entry: entry * value, total)
+            return self.add_column(self.span(j), lambda _, entry: entry * value, total)
 
         zeros = jnp.zeros((len(self.used), len(coef)), coef.dtype)
         total = for_rows(choose((raw != 0).any(axis=1)), add, zeros).T
@@ -108,6 +112,6 @@ class Compressed(NamedTuple):
         by_row, zeros = values.T, jnp.zeros((len(self.factor), len(values)), values.dtype)
 
         def sum_column(j: Array, sums: Array) -> Array:
-            return put(sums, j, self.column_sum(j, lambda row, entry: term(j, entry, get(by_row, row)), zeros[0]))
+            return put(sums, j, self.column_sum(self.span(j), lambda row, entry: term(j, entry, get(by_row, row)), zeros[0]))
 
         return lax.fori_loop(Index(0), (self.starts < self.starts[-1]).sum(dtype=Index), sum_column, zeros).T

@@ -12,7 +12,7 @@ from jaxpenreg._arrays import Array, nonzero
 from jaxpenreg._design.compressed import Compressed
 from jaxpenreg._newton.grouping import Local, separable
 from jaxpenreg._newton.lane import Lane, Setting
-from jaxpenreg._newton.sparse import MOST_COLUMNS, Sweeper
+from jaxpenreg._newton.sparse import Sweeper
 from jaxpenreg._penalties import ElasticNet, is_free
 from jaxpenreg._solver.certificate import damping, least_curvature, rounding_level
 from jaxpenreg._solver.descent import State, descend, initial_state
@@ -62,7 +62,7 @@ class Model:
         self._product = lambda coef: block.pull(bend(block.times(coef / root))) / root
         self._rank, self._head_start = len(eta) * (lane.weights > 0).sum(), None
         plain = family.separable and len(eta) == 1 and not setting.grouped
-        if isinstance(block, Compressed) and plain and root.size <= MOST_COLUMNS:
+        if isinstance(block, Compressed) and plain:
             columns = block._replace(factor=block.factor / root[0], shift=block.shift / root[0])
             self._head_start = Sweeper(columns, bend(jnp.ones_like(eta))[0]).descend
 

@@ -3,6 +3,8 @@
 Where it does well it needs half the work of conjugate gradients. It leaves them the rest, and the last word.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -11,13 +13,11 @@ import numpy as np
 from jax import lax
 
 from jaxpenreg._arrays import Array, nonzero
-from jaxpenreg._design.compressed import Compressed
+from jaxpenreg._design.compressed import Compressed, Span
 from jaxpenreg._penalties import Penalty
 from jaxpenreg._solver.problem import Point, decrease
-from jaxpenreg._solver.rows import Rows, choose, for_rows, get, put
+from jaxpenreg._solver.rows import Index, after, choose, for_rows, get, put, reduce_together
 
-# With more columns, XLA on several cores runs the sweep at a tenth of its speed.
-MOST_COLUMNS = 7168
 _MOST_SWEEPS, _MOST_MOMENTUM = 64, 20
 # A column at zero is swept if its pull is this share of what would move it.
 _NEAR = 0.97
@@ -35,9 +35,19 @@ class _Place(NamedTuple):
 class _Sweep(NamedTuple):
     place: _Place
     moves: Array
-    largest: Array  # Of the moves.
-    square: Array  # Their sum of squares.
+    square: Array  # The moves' sum of squares.
     overlap: Array  # Their product with the moves of the sweep before.
+    largest: Array
+
+
+class _Column(NamedTuple):
+    span: Span
+    penalty: Penalty
+    pull: Array  # At the start.
+    factor: Array
+    shift: Array
+    sum: Array  # Under the rows' weights.
+    raw_sum: Array  # The same without the shift.
 
 
 class Sweeper:
@@ -50,13 +60,15 @@ class Sweeper:
 
     def descend(self, penalty: Penalty, start: Point, least: Array, max_passes: Array) -> tuple[Point, Array, Array]:
         """A `HeadStart`: sweep until no coefficient moves by more than `least`."""
-        live = choose((start.coef != 0) | (abs(start.pull) > _NEAR * penalty.l1))
+        sweep = self._sweeps(penalty, start)
 
         def accelerated(carry: tuple[_Sweep, _Place, Array, Array]) -> tuple[_Sweep, _Place, Array, Array]:
             last, before, momentum, passes = carry
             # This may cross zeros and bounds. The sweep puts them right.
             ahead = jax.tree.map(lambda new, old: new + momentum * (new - old), last.place, before)
-            this = self._sweep(penalty, start.pull, live, ahead, last.moves)
+            place = sweep(ahead)
+            moves = place.coef - ahead.coef
+            this = _Sweep(place, moves, *reduce_together([moves * moves, moves * last.moves], [abs(moves)]))
             # Anderson's rule: the mix of the last two sweeps whose moves cancel best.
             momentum = (this.overlap - this.square) / nonzero(this.square - 2 * this.overlap + last.square)
             momentum = jnp.where(this.square < last.square, jnp.minimum(momentum, _MOST_MOMENTUM), 0)
@@ -64,7 +76,7 @@ class Sweeper:
 
         zero, most = np.zeros((), start.coef.dtype), jnp.minimum(max_passes, _MOST_SWEEPS)
         place = _Place(start.coef, jnp.zeros_like(self._weights), zero, zero)
-        first = _Sweep(place, jnp.zeros_like(start.coef), zero + np.inf, zero, zero)
+        first = _Sweep(place, jnp.zeros_like(start.coef), zero, zero, zero + np.inf)
         ((coef, raw, shift, _), *_), before, _, passes = lax.while_loop(
             lambda carry: (carry[0].largest > least) & (carry[3] < most), accelerated, (first, place, zero, np.int32(0))
         )
@@ -76,19 +88,27 @@ class Sweeper:
         better = decrease(penalty, start, end) > 0
         return jax.tree.map(lambda new, old: jnp.where(better, new, old), end, start), bending, passes
 
-    def _sweep(self, penalty: Penalty, first_pull: Array, live: Rows, start: _Place, last_moves: Array) -> _Sweep:
-        columns, weights, zero = self._columns, self._weights, np.zeros((), first_pull.dtype)
+    def _sweeps(self, penalty: Penalty, start: Point) -> Callable[[_Place], _Place]:
+        """One sweep from any place. Each use of a long array in it waits for the one before, as `after` explains."""
+        columns, weights, zero = self._columns, self._weights, np.zeros((), start.coef.dtype)
+        live = choose((start.coef != 0) | (abs(start.pull) > _NEAR * penalty.l1))
+        spans = columns.starts[:-1], columns.starts[1:]
+        fields, structure = jax.tree.flatten(
+            _Column(spans, penalty, start.pull, columns.factor, columns.shift, self._sums, self._raw_sums)
+        )
+        table = jnp.stack(fields, axis=1)
 
-        def update(j: Array, sweep: _Sweep) -> _Sweep:
-            (coef, raw, shift, total), moves, largest, square, overlap = sweep
-            factor, own_shift, old = get(columns.factor, j), get(columns.shift, j), get(start.coef, j)
-            product = columns.column_sum(j, lambda row, entry: entry * get(raw, row), zero)
-            pull = get(first_pull, j) - factor * product + own_shift * total + shift * get(self._sums, j)
-            new = jax.tree.map(lambda array: get(array, j), penalty).minimiser(pull + old, 1)
-            move = new - old
-            raw = columns.add_column(j, lambda row, entry: get(weights, row) * entry * (move * factor), raw, move != 0)
-            place = _Place(put(coef, j, new), raw, shift + move * own_shift, total + move * get(self._raw_sums, j))
-            figures = jnp.maximum(largest, abs(move)), square + move * move, overlap + move * get(last_moves, j)
-            return _Sweep(place, put(moves, j, move), *figures)
+        def update(j: Array, place: _Place) -> _Place:
+            coef, raw, shift, total = place
+            # A barrier keeps XLA from repeating a read in each of its users.
+            own: _Column = jax.tree.unflatten(structure, lax.optimization_barrier(get(table, j)))
+            first, end = (pair.astype(Index) for pair in own.span)
+            product = columns.column_sum((first, end), lambda row, entry: entry * get(raw, row), zero)
+            old = lax.optimization_barrier(get(coef, after(j, product)))
+            new = own.penalty.minimiser(own.pull - own.factor * product + own.shift * total + shift * own.sum + old, 1)
+            coef, move = lax.optimization_barrier(put(coef, j, new)), new - old
+            span = first, jnp.where(get(coef, j) == old, first, end)
+            raw = columns.add_column(span, lambda row, entry: get(weights, row) * entry * (move * own.factor), raw)
+            return _Place(coef, raw, shift + move * own.shift, total + move * own.raw_sum)
 
-        return for_rows(live, update, _Sweep(start, last_moves, zero, zero, zero))
+        return functools.partial(for_rows, live, update)
