@@ -266,8 +266,11 @@ def _run_lanes(lanes: Any, kernel: Callable[[Any, Any], Output], setting: Hashab
     return in_batches(lambda lane: kernel(lane, setting), min(width, len(jax.tree.leaves(lanes)[0])), lanes)
 
 
-# The higher levels take longer to compile and run no faster. Vectors are as wide as the CPU has them.
-_COMPILER_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+_COMPILER_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,  # The higher levels take longer to compile and run no faster.
+    "xla_cpu_prefer_vector_width": 512,  # As wide as the CPU has them.
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # Halves the time of large fits before JAX 0.12.
+}
 _compiling = threading.Lock()
 
 

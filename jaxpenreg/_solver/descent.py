@@ -66,15 +66,23 @@ def descend(
         # With a factor, one step solves the support, so a sweep only has to let columns in.
         live = lax.select(free, free & ~(sweeping & state.factored), sweeping & (abs(violation) > threshold))
         rows = choose(live, ~stop)
-        loop = loop._replace(state=state._replace(assessment=now), passes=loop.passes + ~stop)
+        # The factor changes outside the branches, where JAX before 0.12 would copy it at every pass.
+        stepping, continuing = ~(sweeping | stop), loop.last == _STEPPED
+        state, rebuilt = _with_factor(gram, penalty, loop, live, rows, stepping)
 
-        def sweep_pass() -> _Loop:
-            swept = loop.state._replace(point=sweep(gram, penalty, state.point, rows))
-            return loop._replace(state=swept, last=lax.select(stop, _STOPPED, _SWEPT))
+        def sweep_pass() -> tuple[Point, Search, Array]:
+            return sweep(gram, penalty, state.point, rows), loop.search, lax.select(stop, _STOPPED, _SWEPT)
 
-        return lax.cond(
-            sweeping | stop, sweep_pass, lambda: _conjugate_pass(gram, penalty, loop, violation, live, rows)
-        )
+        def conjugate_pass() -> tuple[Point, Search, Array]:
+            residual = violation * live
+            solved, _ = apply(state.factor.root, live, Rows(rows.indices, rows.size * state.factored), residual)
+            preconditioned = lax.select(state.factored, solved, residual / (1 + penalty.l2))
+            last = loop.search._replace(slope=jnp.where(continuing & ~rebuilt, loop.search.slope, np.inf))
+            point, search, blocked = conjugate_step(gram, penalty, state.point, residual, preconditioned, last, rows)
+            return point, search, lax.select(blocked, _BLOCKED, _STEPPED)
+
+        point, search, last = lax.cond(stepping, conjugate_pass, sweep_pass)
+        return _Loop(state._replace(point=point, assessment=now), search, last, loop.passes + ~stop)
 
     start = _Loop(state, Search(state.point.coef, np.ones((), gram.dtype)), _STARTED, np.int32(0))
     end = lax.while_loop(lambda loop: loop.last != _STOPPED, one_pass, start)
@@ -89,21 +97,16 @@ def _sweep_next(loop: _Loop, now: Assessment, entering: Array) -> Array:
     return (now.inside <= before.floor) | lax.select(loop.state.factored, with_factor, without)
 
 
-def _conjugate_pass(gram: Array, penalty: Penalty, loop: _Loop, violation: Array, free: Array, rows: Rows) -> _Loop:
+def _with_factor(
+    gram: Array, penalty: Penalty, loop: _Loop, free: Array, rows: Rows, stepping: Array
+) -> tuple[State, Array]:
+    """The state with its factor ready for a step on `free`, if one comes next, and whether that started over."""
     point, assessment, factor, factored, debt = loop.state
     # Building the factor costs as much as a pass for each member. It starts when one lambda has cost a sixth of
     # that, as the later ones will too, and starts over when a changing ridge term has wasted half of that.
     size = rows.size.astype(jnp.int32)
-    rebuild = lax.select(factored, 2 * debt > 8 + size, 6 * loop.passes > 54 + size)
+    rebuild = stepping & lax.select(factored, 2 * debt > 8 + size, 6 * loop.passes > 48 + size)
     factored |= rebuild
     factor = Factor(factor.root, factor.members & ~rebuild, lax.select(rebuild, penalty.l2, factor.ridge))
-    factor = follow(factor, gram, free & factored)
-
-    residual = violation * free
-    solved, _ = apply(factor.root, free, Rows(rows.indices, rows.size * factored), residual)
-    preconditioned = lax.select(factored, solved, residual / (1 + penalty.l2))
-    continuing = (loop.last == _STEPPED) & ~rebuild
-    last = loop.search._replace(slope=jnp.where(continuing, loop.search.slope, np.inf))
-    point, search, blocked = conjugate_step(gram, penalty, point, residual, preconditioned, last, rows)
-    state = State(point, assessment, factor, factored, (debt + continuing) * ~rebuild)
-    return _Loop(state, search, lax.select(blocked, _BLOCKED, _STEPPED), loop.passes)
+    factor = follow(factor, gram, free, stepping & factored)
+    return State(point, assessment, factor, factored, (debt + (stepping & (loop.last == _STEPPED))) * ~rebuild), rebuild

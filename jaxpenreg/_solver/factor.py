@@ -42,8 +42,8 @@ def apply(root: Array, members: Array, rows: Rows, vector: Array) -> tuple[Array
     return lax.fori_loop(0, 2, multiply, (vector, vector))
 
 
-def follow(factor: Factor, gram: Array, support: Array) -> Factor:
-    """Add and remove members until they are `support`."""
+def follow(factor: Factor, gram: Array, support: Array, wanted: Array = True) -> Factor:
+    """Add and remove members until they are `support`, if that is `wanted`."""
 
     # Each use of a matrix here waits for the one before: see `rows.after`.
     def toggle(j: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -72,5 +72,5 @@ def follow(factor: Factor, gram: Array, support: Array) -> Factor:
         root = put(root, j, jnp.where(jnp.arange(2)[:, None] == 0, 0, new))
         return lax.dynamic_update_slice(root, new[:, None, None], (Index(0), Index(0), j)), members ^ is_j
 
-    root, members = for_rows(choose(factor.members != support), toggle, (factor.root, factor.members))
+    root, members = for_rows(choose(factor.members != support, wanted), toggle, (factor.root, factor.members))
     return Factor(root, members, factor.ridge)
