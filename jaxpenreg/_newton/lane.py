@@ -10,9 +10,10 @@ from jaxpenreg._design.blocks import Entries, Panel
 from jaxpenreg._design.compressed import Compressed
 from jaxpenreg._design.shared import SharedPanel
 from jaxpenreg._families import Family
+from jaxpenreg._newton.gram import curvature_of, gram_of
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.batch import in_batches
-from jaxpenreg._solver.certificate import least_curvature, resolvable
+from jaxpenreg._solver.certificate import resolvable
 from jaxpenreg._solver.lane import Limits, WarmStart, solve_lane
 from jaxpenreg._solver.problem import Quadratic
 from jaxpenreg._solver.wide import both_ways, solve_lane_wide
@@ -84,8 +85,8 @@ def least_squares_lane(lane: Lane, setting: Setting) -> Stretch:
     """Gaussian responses on dense columns, each on its own but for the Gram that they share."""
     numbers, unit, root = Numbers(*lane.numbers), ElasticNet(*lane.table[2:]), jnp.sqrt(lane.weights)
     columns, targets = scaled_block(lane).matrix * root, (lane.sample.y - lane.offset) * root
-    gram, nulls = jnp.einsum("an,bn->ab", columns, columns), nonzero((targets * targets).sum(axis=1)) / 2
-    curvature = least_curvature(gram) if len(root) > 2 * len(columns) else jnp.zeros((), gram.dtype)
+    gram, nulls = gram_of(columns, whole=setting.abreast > 0), nonzero((targets * targets).sum(axis=1)) / 2
+    curvature = curvature_of(gram, len(root))
     count, limits = numbers.count.astype(jnp.uint32), Limits(numbers.tol, numbers.max_iter.astype(jnp.int32))
     walk = solve_lane_wide if setting.abreast else solve_lane
 

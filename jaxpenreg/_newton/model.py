@@ -10,11 +10,12 @@ from jax import lax
 
 from jaxpenreg._arrays import Array, nonzero
 from jaxpenreg._design.compressed import Compressed
+from jaxpenreg._newton.gram import curvature_of, hessian_of
 from jaxpenreg._newton.grouping import Local, separable
 from jaxpenreg._newton.lane import Lane, Setting
 from jaxpenreg._newton.sparse import Sweeper
 from jaxpenreg._penalties import ElasticNet, is_free
-from jaxpenreg._solver.certificate import damping, least_curvature, rounding_level
+from jaxpenreg._solver.certificate import damping, rounding_level
 from jaxpenreg._solver.descent import State, descend, initial_state
 from jaxpenreg._solver.problem import Point, Quadratic, decrease
 from jaxpenreg._solver.products import descend_by_products
@@ -47,7 +48,7 @@ class Model:
             return turn(move) + least * move
 
         if setting.gram:
-            gram = _gram(bend, block.matrix, len(eta))
+            gram = hessian_of(block.matrix, bend, len(eta))
             diagonal = gram.diagonal().reshape(lane.coef.shape)
         else:
             diagonal = block.squares(family.diagonal(eta, lane.sample) + least)
@@ -58,7 +59,8 @@ class Model:
         if setting.gram:
             self._gram = gram / root.ravel() / root.reshape(-1, 1)
         if self.sweeps:
-            self._curvature = least_curvature(self._gram)
+            # Adding a column to every class changes nothing, so several outputs leave a flat direction.
+            self._curvature = curvature_of(self._gram, eta.shape[1] * (len(eta) == 1))
         self._product = lambda coef: block.pull(bend(block.times(coef / root))) / root
         self._rank, self._head_start = len(eta) * (lane.weights > 0).sum(), None
         plain = family.separable and len(eta) == 1 and not setting.grouped
@@ -149,14 +151,3 @@ def _first_state(gram: Array, ridge: Array, factored: Array) -> State:
 def _resumed(state: State, point: Point) -> State:
     floor = rounding_level(abs(point.coef).sum())
     return state._replace(point=point, assessment=state.assessment._replace(floor=floor))
-
-
-def _gram(bend: Any, columns: Array, n_outputs: int) -> Array:
-    """The (K C, K C) Hessian in the coefficients, from `bend`, its product in the (K, n) linear predictor."""
-
-    def rows(output: Array) -> Array:
-        images = jax.vmap(lambda column: bend(output[:, None] * column))(columns)
-        return jnp.einsum("akn,bn->akb", images, columns).reshape(len(columns), -1)
-
-    outputs = jnp.eye(n_outputs, dtype=columns.dtype)
-    return rows(outputs[0]) if n_outputs == 1 else lax.map(rows, outputs).reshape(n_outputs * len(columns), -1)
