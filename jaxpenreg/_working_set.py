@@ -36,6 +36,8 @@ _FIRST_SIZE, _GRAM_SIZE = 1024, 3072
 _SMALL_GRAM = 512
 # The most numbers in sparse columns that are made dense as a last resort.
 _LARGEST_PANEL = 2**24
+# The passes at one lambda after which products give way to such columns.
+_PATIENCE = 2000
 # The most numbers in an X that gets a float32 copy. Beyond, memory counts for more than a fifth of the time.
 _LARGEST_COPY = 2**25
 # A fit at one lambda starts with this many columns, since it has no path on which to use more.
@@ -155,7 +157,7 @@ class Walker:
         if is_dense(self._capacity(wanted)):
             return self._capacity(wanted)
         # Spare room costs sparse products little, and each new size costs a compilation.
-        return self._capacity(max(wanted, self._whole // 4)) if self._xp is np else self._whole
+        return self._capacity(max(wanted, self._whole // 4, n_rows // 2)) if self._xp is np else self._whole
 
     def _capacity(self, size: int) -> int:
         return self._whole if 2 * size > self._whole else self._backend.capacity(size, fine=True)
@@ -290,9 +292,14 @@ class Walker:
     ) -> Stretch:
         xp, padded, (training, table, *_) = self._xp, self._backend.padded, course
         formable = capacity * self._coupled <= _GRAM_SIZE
-        # With far more columns than rows, a product with them costs less than one with their Gram.
         gram = formable and self._storage.is_dense(capacity)
+        # With far more columns than rows, a product with them costs less than one with their Gram.
         gram &= capacity <= max(4 * self._n_rows * self._n_outputs, _SMALL_GRAM)
+        # Groups are solved by products in any case, and the rows serve all their outputs at once.
+        gram &= not self._job.task.grouped or capacity * self._coupled <= _SMALL_GRAM
+        # A factor of the Gram solves what is too ill-conditioned for products.
+        retry = xp is np and formable and not gram and capacity * self._n_rows <= _LARGEST_PANEL
+        numbers = Numbers(count, progress.reach, progress.known[0], progress.known[1], *self._limits)
         lane = Lane(
             self._storage.block(columns, capacity, self._n_rows) if checked else self._all_columns(),
             padded(table[:, columns], (len(table), capacity)),
@@ -301,12 +308,11 @@ class Walker:
             training.weights,
             training.sample,
             lambdas,
-            xp.array(Numbers(count, progress.reach, progress.known[0], progress.known[1], *self._limits), table.dtype),
+            xp.array(numbers, table.dtype),
         )
-        stretch = self._call(lane, gram, checked)
-        small = xp is np and formable and capacity * self._n_rows <= _LARGEST_PANEL
-        if small and not gram and not stretch.report[:count, 0].all():
-            # A factor of the Gram solves what is too ill-conditioned for products.
+        brief = np.array(numbers._replace(max_iter=min(numbers.max_iter, _PATIENCE))) if retry else lane.numbers
+        stretch = self._call(lane._replace(numbers=brief), gram, checked)
+        if retry and not stretch.report[:count, 0].all():
             panel = self._storage.panel(columns, capacity, self._n_rows)
             stretch = self._call(lane._replace(block=panel), True, checked)
         return stretch._replace(coef=stretch.coef[..., : len(columns)])
