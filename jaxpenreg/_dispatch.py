@@ -7,6 +7,7 @@ import itertools
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -46,6 +47,9 @@ Program = Callable[..., tuple[Result, Array]]
 # Beyond these magnitudes, squares leave the range of float64.
 _LARGEST, _SMALLEST = 1e140, 1e-140
 _SMALLEST_FLOAT32 = 1e-15
+
+# Set by a caller that has a warning of its own. A filter would silence the other threads too.
+caller_warns = ContextVar("caller_warns", default=False)
 
 _ADVICE = {
     Grid: "The solver did not reach `tol` everywhere: see the result's `converged`. Raise `max_iter`, or loosen `tol`. "
@@ -114,7 +118,7 @@ def _on_shards(
 
 def warn_unless(converged: Array, job: Job) -> None:
     """Warn at the user's line, however deep in the package this is."""
-    if not converged:
+    if not converged and not caller_warns.get():
         own = (frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_stack(inspect.currentframe()))
         depth = len(list(itertools.takewhile(lambda name: name.partition(".")[0] == __package__, own)))
         warnings.warn(_ADVICE[type(job.plan)], ConvergenceWarning, stacklevel=depth + 1)

@@ -29,7 +29,6 @@ from jaxpenreg._frames import Names, by_name, read_frame
 from jaxpenreg._memory import MEMORY, require_memory
 from jaxpenreg._threads import CORES
 
-# Beyond this many sparse columns, products with them cost less than their Gram.
 _WIDEST_SPARSE_GRAM = 4096
 # A fixed number, so that processes on unlike machines choose the same route.
 _WIDEST_SHARDED_GRAM = 8192
@@ -130,8 +129,14 @@ class Job(NamedTuple):
         wide = n_columns > _WIDEST_LONE_GRAM and isinstance(X, np.ndarray) and X.dtype == float
         if wide and self.plan.lone and self.plan.has_l1:
             return False
-        widest = min(n_rows, _WIDEST_SPARSE_GRAM) if is_sparse(X) else max(2 * n_rows, 256)
+        widest = _widest_sparse_gram(n_rows, X.nnz) if is_sparse(X) else max(2 * n_rows, 256)
         return n_columns <= widest and 8 * (4 + 5 * CORES) * n_columns**2 <= MEMORY * 0.6
+
+
+def _widest_sparse_gram(n_rows: int, n_entries: int) -> float:
+    """Where sweeps over the entries come to cost less than a dense Gram, as timed between one path and ten folds."""
+    even = ((1e5 * (n_entries + 4 * n_rows) + 2e10) / (n_rows + 25_000)) ** 0.5
+    return min(even, n_rows, _WIDEST_SPARSE_GRAM)
 
 
 def read_job(X: Any, y: Any, plan: Grid | Steps, options: Mapping[str, Any], checks: Checks) -> Job:

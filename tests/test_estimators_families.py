@@ -1,6 +1,8 @@
 """The classifier and the GLM against scikit-learn's solvers and metrics, and against the functions."""
 
 import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -13,11 +15,13 @@ from sklearn.model_selection import GridSearchCV, KFold, StratifiedGroupKFold, S
 
 import jaxpenreg as jpr
 from jaxpenreg.estimators import (
+    ElasticNet,
     ElasticNetClassifier,
     ElasticNetClassifierCV,
     ElasticNetGLM,
     ElasticNetGLMCV,
     GreedyRegressorCV,
+    LassoLars,
 )
 from tests.problems import regression
 
@@ -138,3 +142,40 @@ def test_column_names_reach_the_results():
 def test_errors(model, target, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, target)
+
+
+def test_labelled_options_go_by_the_names_of_the_columns():
+    frame = pd.DataFrame(X, columns=list("abcdefgh"))
+    options = {
+        "penalty_factor": pd.Series([0.0, *[1] * 7], frame.columns)[::-1],
+        "lower": {"b": 0},
+        "upper": {"a": 0.1},
+    }
+    expected = jpr.fit(frame, y, 0.2, l1_ratio=0.5, tol=0, **options)
+    for kind in (ElasticNet, ElasticNetGLM):
+        assert_allclose(kind(0.2, standardize=True, tol=0, **options).fit(frame, y).coef_, expected.coef, atol=1e-9)
+
+
+def test_a_binomial_glm_stratifies_its_labels_and_scores_one_class_as_undefined():
+    labels = np.arange(63) < 2
+    model = ElasticNetGLMCV(family="binomial", cv=10, alphas=3, eps=0.3)
+    with pytest.warns(UserWarning, match="least populated class"):
+        assert model.fit(X, labels).cross_validation_.converged
+    assert np.isnan(model.score(X[2:], labels[2:]))
+    assert np.isnan(model.score(X, labels, sample_weight=labels))
+
+
+def test_an_estimator_at_work_leaves_the_warnings_of_other_threads_on():
+    def metric(*_):
+        assert warnings.filters == before
+        with ThreadPoolExecutor(1) as other, pytest.raises(jpr.ConvergenceWarning, match="did not reach"):
+            other.submit(jpr.fit, X, y, 1e-3, max_iter=1).result()
+        return 0.0
+
+    before = list(warnings.filters)
+    ElasticNetGLMCV(family="poisson", cv=[(np.arange(40), np.arange(40, 63))], alphas=1, metric=metric).fit(X, COUNTS)
+
+
+def test_lasso_lars_says_when_its_steps_end_above_alpha():
+    with pytest.warns(jpr.ConvergenceWarning, match="max_iter=2 steps"):
+        LassoLars(1e-3, max_iter=2).fit(X, y)

@@ -112,6 +112,8 @@ class Compressed(NamedTuple):
         by_row, zeros = values.T, jnp.zeros((len(self.factor), len(values)), values.dtype)
 
         def sum_column(j: Array, sums: Array) -> Array:
-            return put(sums, j, self.column_sum(self.span(j), lambda row, entry: term(j, entry, get(by_row, row)), zeros[0]))
+            return put(
+                sums, j, self.column_sum(self.span(j), lambda row, entry: term(j, entry, get(by_row, row)), zeros[0])
+            )
 
         return lax.fori_loop(Index(0), (self.starts < self.starts[-1]).sum(dtype=Index), sum_column, zeros).T

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -21,7 +22,7 @@ _CANCELLING = 1e4
 
 def times_rows(coef: Array, X: Any) -> Array:
     """(..., n) products of (..., p) coefficients with the rows of a dense or sparse X."""
-    flat = coef.reshape(np.prod(coef.shape[:-1]), coef.shape[-1])
+    flat = coef.reshape(math.prod(coef.shape[:-1]), coef.shape[-1])
     if isinstance(X, Entries):
         product = X.times(flat)
     elif namespace(coef, X) is np:
@@ -50,7 +51,7 @@ class Storage(Protocol):
         """The same, dense in any case. A sparse X must be concrete."""
 
     def part(self, rows: Array | None, columns: Array | None) -> Any:
-        """These rows and real columns, for `times_rows`. None stands for all, as it always does under a trace."""
+        """These rows and rising real columns, for `times_rows`. None stands for all, as it always does under a trace."""
 
 
 def store(X: Any) -> Storage:
@@ -91,6 +92,8 @@ class _Dense:
     panel = block
 
     def part(self, rows: Array | None, columns: Array | None) -> Array:
+        if columns is not None and len(columns) == self._X.shape[1]:
+            columns = None
         if rows is None or columns is None:
             return self._X[slice(None) if rows is None else rows, slice(None) if columns is None else columns]
         return self._X[rows[:, None], columns]

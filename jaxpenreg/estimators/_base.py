@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxpenreg import _dispatch
 from jaxpenreg._arrays import Array
 from jaxpenreg._checks import Checks, as_column, as_flag, as_floats, as_scalar
-from jaxpenreg._frames import read_frame
+from jaxpenreg._frames import Names, read_frame
 from jaxpenreg._results import Fit, Path
 
 Class = TypeVar("Class")
@@ -98,13 +98,14 @@ class Estimator(BaseEstimator):
     @contextlib.contextmanager
     def _solving(self, X: Array) -> Iterator[None]:
         """Around calls to the functions. Their warning speaks of their own options, so `_warn_unless` replaces it."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?!Objective)", _dispatch.ConvergenceWarning)
-            try:
-                yield
-            except ValueError:
-                self._require_finite(X)
-                raise
+        token = _dispatch.caller_warns.set(True)
+        try:
+            yield
+        except ValueError:
+            self._require_finite(X)
+            raise
+        finally:
+            _dispatch.caller_warns.reset(token)
 
     def _require_finite(self, X: Array) -> None:
         names = getattr(self, "feature_names_in_", range(X.shape[1]))
@@ -117,10 +118,12 @@ class Estimator(BaseEstimator):
             # People filter on these first words.
             warnings.warn(f"Objective did not converge. {self._advice}", ConvergenceWarning, stacklevel=3)
 
+    def _names(self) -> Names:
+        """The column names that validation took off X."""
+        return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+
     def _named(self, result: Result) -> Result:
-        """`result` with the column names that validation took off X."""
-        names = getattr(self, "feature_names_in_", None)
-        return result if names is None else replace(result, feature_names=tuple(names))
+        return replace(result, feature_names=self._names())
 
     def _link(self, X: ArrayLike) -> Array:
         check_is_fitted(self)

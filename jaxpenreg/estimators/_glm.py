@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.multiclass import type_of_target
 
 import jaxpenreg
 from jaxpenreg import _metrics
@@ -52,8 +53,10 @@ class _Response(RegressorMixin, Target):
         if self.family == "gaussian":
             return r2_score(y, link, sample_weight=sample_weight)
         family, (y, strata) = find_family(self.family), self._strata(as_floats("y", y))
-        y, weights = family.read(y, len(link), Checks())[0], self._design(link, sample_weight)["weights"]
-        weights = np.ones(len(y)) if weights is None else weights
+        weights = self._design(link, 1 if sample_weight is None else sample_weight)["weights"]
+        if any(y.size == len(link) and (y[weights > 0] == label).all() for label in self.model_.classes or ()):
+            return np.nan  # One class leaves no deviance to explain.
+        y = family.read(y, len(link), Checks())[0]
         if self.family == "cox":
             y = y if strata is None else np.column_stack([y, strata])
             weight, (total,) = _metrics.score("c_index", family, link[None, None], y, weights, weights)
@@ -91,3 +94,6 @@ class ElasticNetGLMCV(_Response, ChosenAlpha):
 
     It adds the parameters and attributes that `ElasticNetClassifierCV` does.
     """
+
+    def _has_classes(self, y: Array) -> bool:
+        return self.family == "binomial" and type_of_target(y) == "binary"

@@ -1,5 +1,6 @@
 """Drop-in `Lars`, `LassoLars`, `LarsCV` and `LassoLarsCV`."""
 
+import warnings
 from dataclasses import field
 from typing import Any, ClassVar, Self
 
@@ -9,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from jaxpenreg._arrays import Array
 from jaxpenreg._checks import as_count, as_flag
-from jaxpenreg.estimators._base import Regressor, as_strength, one_or_all, parameters, targets
+from jaxpenreg.estimators._base import ConvergenceWarning, Regressor, as_strength, one_or_all, parameters, targets
 from jaxpenreg.estimators._segments import Segments, follow, follow_folds, follow_positive
 from jaxpenreg.estimators._tuning import Splits, TunedRegressor
 
@@ -107,7 +108,7 @@ class LassoLars(_OnePath):
 
     Args:
         alpha, positive: As in scikit-learn.
-        max_iter: The most steps. If they end first, `alphas_[-1]` is above `alpha`. The rest are as in `Lars`.
+        max_iter: The most steps. It warns if they end above `alpha`. The rest are as in `Lars`.
     """
 
     alpha: float = field(default=1.0, kw_only=False)
@@ -117,7 +118,12 @@ class LassoLars(_OnePath):
     method: ClassVar[str] = "lasso"
 
     def _path(self, X: Array, y: Array, design: dict[str, Any]) -> Segments:
-        return self._follow(X, y, design, as_strength("alpha", self.alpha))
+        alpha = as_strength("alpha", self.alpha)
+        path = self._follow(X, y, design, alpha)
+        if len(path.alphas) > self.max_iter and path.alphas[-1] > alpha + 1e-9 * path.alphas[0]:
+            reached = f"max_iter={self.max_iter} steps reached alpha={path.alphas[-1]:.3g}, not {alpha:.3g}"
+            warnings.warn(f"Objective did not converge. {reached}. Raise max_iter.", ConvergenceWarning, stacklevel=3)
+        return path
 
 
 @parameters

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
 from jaxpenreg._checks import Checks, as_count, as_flag, as_floats, as_scalar
+from jaxpenreg._frames import by_name
 from jaxpenreg.estimators._base import Estimator, as_strength, parameters
 from jaxpenreg.estimators._tuning import Tuned
 
@@ -32,14 +33,15 @@ class Penalized(Estimator):
     )
 
     def _penalty(self) -> dict[str, Any]:
-        lower = self.lower
+        names = self._names()
+        lower = by_name("lower", self.lower, names, -np.inf)
         if as_flag("positive", self.positive):
             lower = 0 if lower is None else np.maximum(as_floats("lower", lower), 0)
         return {
             "l1_ratio": self.l1_ratio,
-            "penalty_factor": self.penalty_factor,
+            "penalty_factor": by_name("penalty_factor", self.penalty_factor, names, 1),
             "lower": lower,
-            "upper": self.upper,
+            "upper": by_name("upper", self.upper, names, np.inf),
             "max_iter": self.max_iter,
             # scikit-learn's duality gap shrinks like the error in the coefficients, and our objective like its square.
             "tol": as_strength("tol", self.tol) ** 2,

@@ -33,10 +33,14 @@ class Tuned(Estimator):
         mapping = MethodMapping().add(caller="fit", callee="split")
         return MetadataRouter(owner=self).add_self_request(self).add(splitter=check_cv(self.cv), method_mapping=mapping)
 
+    def _has_classes(self, y: Array) -> bool:
+        return is_classifier(self)
+
     def _split(self, X: Array, y: Array, groups: Any, metadata: dict[str, Any]) -> Splits:
         if self.rule not in ("min", "1se"):
             raise ValueError(f"rule must be 'min' or '1se', but is {self.rule!r}.")
-        splitter = check_cv(self.cv, y, classifier=is_classifier(self))
+        stratified = self._has_classes(y)
+        splitter = check_cv(self.cv, y, classifier=stratified)
         given = {} if groups is None else {"groups": groups}
         if get_config()["enable_metadata_routing"]:
             given = process_routing(self, "fit", **given, **metadata).splitter.split
@@ -46,7 +50,7 @@ class Tuned(Estimator):
                 f"enable_metadata_routing=True. It was given {', '.join(metadata)}."
             )
         elif given and (self.cv is None or isinstance(self.cv, numbers.Integral)):
-            splitter = (StratifiedGroupKFold if is_classifier(self) else GroupKFold)(splitter.get_n_splits())
+            splitter = (StratifiedGroupKFold if stratified else GroupKFold)(splitter.get_n_splits())
         elif given and not hasattr(self.cv, "split"):
             raise ValueError("groups applies only when cv is a count or a splitter.")
         return list(splitter.split(X, y, **given))
