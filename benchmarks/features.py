@@ -161,7 +161,8 @@ def measure(feature: str, seconds: float, clock: Callable[[], float]) -> list[st
         calls = pair(X, y)
         first, _ = medians(*calls, repeats=1, clock=clock)
         repeats = int(np.clip(seconds / sum(medians(*calls, repeats=1, clock=clock)), 1, 200))
-        ours, peer = medians(*calls, repeats=repeats, clock=clock)
+        # Not in turns: each library's BLAS threads would still be spinning when the other starts.
+        (ours,), (peer,) = (medians(call, repeats=max(repeats, 5), clock=clock) for call in calls)
         times = " | ".join(f"{float(f'{1e3 * value:.3g}'):,g}" for value in (ours, first, peer))
         rows.append(f"| {feature} | {name}, {len(X):,} x {X.shape[1]:,} | {times} | {peer / ours:.1f}x |")
     return rows

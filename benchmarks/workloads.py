@@ -96,6 +96,23 @@ def sparse(n: int, p: int, density: float) -> XY:
     return X, signal + signal.std() / 2 * rng.standard_normal(n)
 
 
+def one_hot(n: int, n_factors: int, n_levels: int) -> XY:
+    """Every level of each factor has a column. Their frequencies fall like a power, and one in twenty has an effect."""
+    rng = np.random.default_rng(0)
+    levels = np.minimum(rng.zipf(1.3, (n, n_factors)), n_levels) - 1 + n_levels * np.arange(n_factors)
+    places = np.arange(n, dtype=np.int32).repeat(n_factors), levels.ravel().astype(np.int32)
+    X = scipy.sparse.csc_array((np.ones(levels.size), places), (n, n_factors * n_levels))
+    signal = X @ (rng.standard_normal(X.shape[1]) * (rng.random(X.shape[1]) < 0.05))
+    return X, signal + signal.std() / 2 * rng.standard_normal(n)
+
+
+def digits() -> Workload:
+    from sklearn.datasets import load_digits
+
+    X, y = load_digits(return_X_y=True)
+    return Workload(X[:, X.std(axis=0) > 0], y.astype(float), "multinomial")
+
+
 def simulated(n: int, p: int, family: str) -> Workload:
     (X, y), rng = synthetic(n, p, neighbours=0.5), np.random.default_rng(1)
     if family == "cox":
@@ -139,6 +156,10 @@ WORKLOADS: dict[str, Callable[[], XY | Workload]] = {
     "veteran": partial(table, "veteran", ["time", "status"], "cox"),
     "survival": partial(simulated, 5000, 200, "cox"),
     "sms_logistic": partial(sms, "binomial"),
+    "square": partial(synthetic, 1000, 2000, neighbours=0.5),
+    "square_logistic": partial(simulated, 1000, 500, "binomial"),
+    "one_hot": partial(one_hot, 20_000, 10, 300),
+    "digits": digits,
     "responses": partial(responses, 2000, 500, 100),
 }
 
@@ -174,6 +195,9 @@ TASKS = {
         "Multinomial, Cox and sparse binomial",
         ("glass", "khan_srbct", "veteran", "survival", "sms_logistic"),
         *_GLM_PEERS,
+    ),
+    "large_models": _lasso_cv(
+        "Models with hundreds of terms", ("square", "square_logistic", "one_hot", "digits"), "adelie"
     ),
     "responses": _lasso_cv("A hundred responses", ("responses",), "scikit-learn"),
     "lars_cv": Task("Lasso by LARS, cross-validation", "lars_cv", GREEDY, "lars_on_grid"),

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import HuberRegressor, LogisticRegression
 
 import jaxpenreg as jpr
+from jaxpenreg._newton.gram import hessian_of
 from jaxpenreg.reference import Glm
 from tests.problems import excess, family_problem, random_options, ratios, regression, seeds, worst_step
 
@@ -168,3 +169,29 @@ def test_a_traced_float32_cross_validation_matches(variant):
     spoiled = run(X, -y)
     assert not spoiled.converged
     assert np.isnan(spoiled.path.coef).all()
+
+
+def test_a_group_that_may_not_be_negative_shrinks_its_positive_part():
+    X, y = family_problem("gaussian")
+    X = np.linalg.qr(X - X.mean(axis=0))[0] * len(X) ** 0.5
+    positive = np.maximum(X.T @ y / len(X), 0)
+    norms = np.linalg.norm(positive, axis=1, keepdims=True)
+    path = jpr.fit_path(X, y, grouped=True, lower=0, tol=0)
+    assert_allclose(path.lambdas[0], norms.max())
+    for fit in path:
+        assert_allclose(fit.coef, positive * (1 - fit.lam / np.maximum(norms, fit.lam)), atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", [2, 14])
+def test_grouped_classes_are_finished_to_rounding(seed):
+    options = options_for("grouped", seed) | {"lower": None, "upper": None}
+    assert jpr.fit_path(*family_problem("multinomial", seed=seed), n_lambdas=12, tol=0, **options).converged.all()
+
+
+@pytest.mark.parametrize(("n_columns", "n_outputs"), [(5, 3), (261, 1), (131, 2)])
+def test_a_hessian_built_from_blocks_is_the_whole_product(x64, n_columns, n_outputs):
+    rng = np.random.default_rng(0)
+    columns, roots = rng.normal(size=(n_columns, 7)), rng.normal(size=(n_outputs, n_outputs, 7))
+    by_row = np.einsum("kjn,ljn->kln", roots, roots)
+    hessian = jax.jit(lambda columns: hessian_of(columns, lambda move: (by_row * move).sum(axis=1), n_outputs))(columns)
+    assert_allclose(hessian, np.einsum("kln,an,bn->kalb", by_row, columns, columns).reshape(hessian.shape), atol=1e-12)

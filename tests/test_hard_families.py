@@ -24,6 +24,11 @@ HARD = {
         np.column_stack([Y, X[:, 5]]),
         {"grouped": True, "lambda_min_ratio": 1e-7},
     ),
+    "collinear groups within bounds": (
+        X[:, :1] + 1e-3 * X,
+        np.column_stack([Y, X[:, 5]]),
+        {"grouped": True, "lower": -1e-9, "upper": 0.3, "lambda_min_ratio": 1e-7},
+    ),
     "heavy tails": (HEAVY, HEAVY[:, 0] + RNG.normal(size=60) > 0, {"family": "binomial", "lambda_min_ratio": 1e-5}),
     "large counts": (X, RNG.poisson(1e7 * np.exp(X[:, 0] / X[:, 0].std())), {"family": "poisson"}),
     "large offsets": (X, RNG.poisson(np.exp(OFFSET - 200)), {"family": "poisson", "offset": OFFSET}),

@@ -168,3 +168,16 @@ def test_one_fit_outgrows_its_few_columns():
     fit = jpr.fit(X, y, 0.02, tol=0)
     assert np.count_nonzero(fit.coef) > 128
     assert reference.kkt_violation(X, y, fit.coef, 0.02) < 1e-10
+
+
+def test_very_sparse_tall_data_forms_no_dense_gram():
+    X, y = sparse_problem(4000, 2000, 0.002)
+    exact = jpr.fit_path(X, y, n_lambdas=15, tol=0)
+    tracemalloc.start()
+    path = jpr.fit_path(X, y, n_lambdas=15)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 2000**2 / 4
+    problem = Glm(X.toarray(), y)
+    assert worst_step(problem, list(exact)[::7]) < 1e-8
+    assert excess(problem, path, exact).max() < 1e-7

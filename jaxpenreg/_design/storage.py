@@ -51,7 +51,7 @@ class Storage(Protocol):
         """The same, dense in any case. A sparse X must be concrete."""
 
     def part(self, rows: Array | None, columns: Array | None) -> Any:
-        """These rows and rising real columns, for `times_rows`. None stands for all, as it always does under a trace."""
+        """These rows and rising real columns, for `times_rows`. None stands for all, as always under a trace."""
 
 
 def store(X: Any) -> Storage:

@@ -15,7 +15,10 @@ _BLOCK = 128
 
 
 def gram_of(columns: Array, bend: Callable[[Array], Array] = lambda column: column, whole: bool = False) -> Array:
-    """The products of each of the (C, n) `columns` with each one's image under a symmetric `bend`."""
+    """The products of each of the (C, n) `columns` with each one's image under a symmetric `bend`.
+
+    An accelerator is fastest with the `whole` of it as one product.
+    """
     n_blocks = -(-len(columns) // _BLOCK)
     if whole or n_blocks == 1:
         return jnp.einsum("an,bn->ab", jax.vmap(bend)(columns), columns)
@@ -35,7 +38,7 @@ def gram_of(columns: Array, bend: Callable[[Array], Array] = lambda column: colu
 
 
 def hessian_of(columns: Array, bend: Callable[[Array], Array], n_outputs: int) -> Array:
-    """The (K C, K C) Hessian from `bend`, its product in the (K, n) predictor. Several outputs mix only within a row."""
+    """The (K C, K C) Hessian from `bend`, its product in the (K, n) predictor. Outputs mix only within a row."""
     if n_outputs == 1:
         return gram_of(columns, lambda column: bend(column[None])[0])
     size, outputs = len(columns), jnp.arange(n_outputs)[:, None]

@@ -20,7 +20,7 @@ from jaxpenreg._solver.rows import reduce_together
 _CAUTION = 0.1
 FIRST_CURVATURE = 0.01
 # What a violation could gain between near duplicates is a bound, so it may be this many times the estimated error.
-_SWAP_ROOM = 6
+_SWAP_ROOM = 3
 
 
 class _Loop(NamedTuple):
