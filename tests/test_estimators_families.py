@@ -177,5 +177,5 @@ def test_an_estimator_at_work_leaves_the_warnings_of_other_threads_on():
 
 
 def test_lasso_lars_says_when_its_steps_end_above_alpha():
-    with pytest.warns(jpr.ConvergenceWarning, match="max_iter=2 steps"):
-        LassoLars(1e-3, max_iter=2).fit(X, y)
+    with pytest.warns(jpr.ConvergenceWarning, match="max_iter=500 steps"):
+        LassoLars(1e-6).fit(*regression(700, 510))

@@ -108,7 +108,7 @@ class LassoLars(_OnePath):
 
     Args:
         alpha, positive: As in scikit-learn.
-        max_iter: The most steps. It warns if they end above `alpha`. The rest are as in `Lars`.
+        max_iter: The most steps. If 500 or more end above `alpha`, it warns. The rest are as in `Lars`.
     """
 
     alpha: float = field(default=1.0, kw_only=False)
@@ -120,7 +120,8 @@ class LassoLars(_OnePath):
     def _path(self, X: Array, y: Array, design: dict[str, Any]) -> Segments:
         alpha = as_strength("alpha", self.alpha)
         path = self._follow(X, y, design, alpha)
-        if len(path.alphas) > self.max_iter and path.alphas[-1] > alpha + 1e-9 * path.alphas[0]:
+        # A limit below the default is a request for a short path.
+        if len(path.alphas) > self.max_iter >= LassoLars.max_iter and path.alphas[-1] > alpha + 1e-9 * path.alphas[0]:
             reached = f"max_iter={self.max_iter} steps reached alpha={path.alphas[-1]:.3g}, not {alpha:.3g}"
             warnings.warn(f"Objective did not converge. {reached}. Raise max_iter.", ConvergenceWarning, stacklevel=3)
         return path
