@@ -77,7 +77,8 @@ def _within_bounds(local: Local, penalty: ElasticNet, point: Point, way: Array, 
     The others split their L1 term among their coefficients, and the ridge term across `way` joins the loss.
     """
     norm, first = local.coef[:1], (jnp.arange(len(way)) == 0)[:, None]
-    leaving = sizes(penalty.with_room(point.pull + point.coef), True) < penalty.l1
+    # This takes in a small group that points the wrong way. Turning it would only shrink it, step after step.
+    leaving = (way * point.pull).sum(axis=0) + norm < penalty.l1
     on_axis = local.on_axis & ((norm == 0) | leaving)
     nearest = jnp.where(way == 0, jnp.inf, jnp.where(way > 0, penalty.upper, penalty.lower) / way).min(axis=0)
     # Stopping well short leaves the bound to a later step, which meets it exactly.

@@ -34,6 +34,8 @@ _SLOW = 0.1
 _ROUGH = 1e-3
 # From this many rows, it pays to pass over the columns at zero.
 _LONG_COLUMN = 1024
+# A tiny group with bounds may take this many steps to turn, none of which gains much more than the last.
+_TURNING_STEPS = 30
 _MOST_STEPS, _MOST_CUTS = 300, 60
 
 
@@ -149,6 +151,7 @@ class _Newton:
         floor = rounding_level(abs(start.coef).sum())
         gain = found.decrease + found.error
         stalled = fresh & (abs(found.decrease) >= walk.decrease / 2) & (gain <= 1e-3 * default_tol(self.dtype))
+        stalled &= walk.steps >= _TURNING_STEPS * self.setting.boxed
         converged = ~walk.guessed & (stalled | ((gain <= 2 * goal + floor**2) & ~(walk.cut & (found.passes > 0))))
         spent = (passes >= self.max_iter) | (walk.steps >= _MOST_STEPS) | jnp.isnan(gain)
         done = converged | (spent & ~walk.guessed)

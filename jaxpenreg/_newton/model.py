@@ -100,7 +100,7 @@ class Model:
             memory, passes = descend(self._gram, self._curvature, local, _resumed(memory, first), tol, max_passes)
             last, error = memory.point, memory.assessment.error
         else:
-            patience = 30 + first.coef.size // 2 if self._setting.gram else max_passes
+            patience = (30 + first.coef.size // 2) * (memory > 0) if self._setting.gram else max_passes
             # With more free coefficients than rows the Hessian is singular, whatever the steps have met.
             singular = (is_free(local, first.coef) & (local.l1 + local.l2 > 0)).sum() > self._rank
             last, error, met, passes = descend_by_products(
@@ -116,7 +116,8 @@ class Model:
             )
             memory = jnp.where(singular, memory, met)
         if grouped and self._setting.gram:
-            # Products have by now cost as much as a factor, which collinear columns need.
+            # Products have by now cost as much as a factor, which collinear columns need. The next solve starts with one.
+            memory *= passes < patience
             last, error, passes = lax.cond(
                 passes < patience,
                 lambda: (last, error, passes),
