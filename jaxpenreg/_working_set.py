@@ -36,7 +36,7 @@ _FIRST_SIZE, _GRAM_SIZE = 1024, 3072
 _SMALL_GRAM = 512
 # The most numbers in sparse columns that are made dense as a last resort.
 _LARGEST_PANEL = 2**24
-# The passes at one lambda after which products give way to such columns.
+# The passes at one lambda after which products give way to a Gram, if one fits.
 _PATIENCE = 2000
 # The most numbers in an X that gets a float32 copy. Beyond, memory counts for more than a fifth of the time.
 _LARGEST_COPY = 2**25
@@ -291,31 +291,41 @@ class Walker:
         checked: bool,
     ) -> Stretch:
         xp, padded, (training, table, *_) = self._xp, self._backend.padded, course
-        formable = capacity * self._coupled <= _GRAM_SIZE
-        gram = formable and self._storage.is_dense(capacity)
-        # With far more columns than rows, a product with them costs less than one with their Gram.
-        gram &= capacity <= max(4 * self._n_rows * self._n_outputs, _SMALL_GRAM)
-        # Groups are solved by products in any case, and the rows serve all their outputs at once.
-        gram &= not self._job.task.grouped or capacity * self._coupled <= _SMALL_GRAM
-        # A factor of the Gram solves what is too ill-conditioned for products.
-        retry = xp is np and formable and not gram and capacity * self._n_rows <= _LARGEST_PANEL
         numbers = Numbers(count, progress.reach, progress.known[0], progress.known[1], *self._limits)
-        lane = Lane(
-            self._storage.block(columns, capacity, self._n_rows) if checked else self._all_columns(),
-            padded(table[:, columns], (len(table), capacity)),
-            padded(progress.coef[:, columns], (self._n_outputs, capacity)),
-            training.offset,
-            training.weights,
-            training.sample,
-            lambdas,
-            xp.array(numbers, table.dtype),
-        )
-        brief = np.array(numbers._replace(max_iter=min(numbers.max_iter, _PATIENCE))) if retry else lane.numbers
-        stretch = self._call(lane._replace(numbers=brief), gram, checked)
-        if retry and not stretch.report[:count, 0].all():
-            panel = self._storage.panel(columns, capacity, self._n_rows)
-            stretch = self._call(lane._replace(block=panel), True, checked)
-        return stretch._replace(coef=stretch.coef[..., : len(columns)])
+
+        def solve(block: Any, gram: bool, **changes: Any) -> Stretch:
+            lane = Lane(
+                block,
+                padded(table[:, columns], (len(table), capacity)),
+                padded(progress.coef[:, columns], (self._n_outputs, capacity)),
+                training.offset,
+                training.weights,
+                training.sample,
+                lambdas,
+                xp.array(numbers._replace(**changes), table.dtype),
+            )
+            stretch = self._call(lane, gram, checked)
+            return stretch._replace(coef=stretch.coef[..., : len(columns)])
+
+        def block() -> Any:
+            return self._storage.block(columns, capacity, self._n_rows) if checked else self._all_columns()
+
+        formable = capacity * self._coupled <= _GRAM_SIZE
+        gram = formable and self._gram_is_faster(capacity)
+        if gram or not (xp is np and formable and capacity * self._n_rows <= _LARGEST_PANEL):
+            return solve(block(), gram)
+        stretch = solve(block(), False, max_iter=min(numbers.max_iter, _PATIENCE))
+        if stretch.report[:count, 0].all():
+            return stretch
+        # A factor of the Gram solves what is too ill-conditioned for products.
+        return solve(self._storage.panel(columns, capacity, self._n_rows), True)
+
+    def _gram_is_faster(self, capacity: int) -> bool:
+        # Groups are solved by products in any case, and the rows serve all their outputs at once.
+        if self._job.task.grouped and capacity * self._coupled > _SMALL_GRAM:
+            return False
+        # With far more columns than rows, a product with them costs less than one with their Gram.
+        return self._storage.is_dense(capacity) and capacity <= max(4 * self._n_rows * self._n_outputs, _SMALL_GRAM)
 
     def _call(self, lane: Lane, gram: bool, checked: bool) -> Stretch:
         task, linear = self._job.task, gram and self._separate

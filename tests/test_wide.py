@@ -132,6 +132,11 @@ def test_a_slice_of_the_stress_sweep(seed):
     assert judge(*make_case(seed, ["gaussian", "binomial"], [(60, 8), (400, 500)])) == "right"
 
 
+@pytest.mark.parametrize("seed", [133, 272])
+def test_tiny_groups_with_bounds_turn_or_leave(seed):
+    assert judge(*make_case(seed)) == "right"
+
+
 def test_unpenalized_sparse_columns_are_always_in_the_working_set():
     X, y = sparse_problem(400, 500, 0.02)
     fit = jpr.fit(X, y, 1.0, l1_ratio=0, tol=0)

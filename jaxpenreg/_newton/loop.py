@@ -36,7 +36,7 @@ _ROUGH = 1e-3
 _LONG_COLUMN = 1024
 # A tiny group with bounds may take this many steps to turn, none of which gains much more than the last.
 _TURNING_STEPS = 30
-_MOST_STEPS, _MOST_CUTS = 300, 60
+_FEW_STEPS, _MOST_STEPS, _MOST_CUTS = 5, 300, 60
 
 
 class _Site(NamedTuple):
@@ -138,6 +138,8 @@ class _Newton:
         walk, tol, twice = era.walk, self.numbers.tol, 2 * null * model.scale
         # The curvature of a user's loss may hold over no distance at all, so only rounding may be left to gain.
         exact = (walk.lam == 0) | (walk.lam == np.inf) | (tol <= EXACT_TOL) | (self.family.reach == 0)
+        # A lambda that takes many steps has a poor model, whose last prediction understates what is left.
+        tol /= jnp.maximum(walk.steps.astype(self.dtype) / _FEW_STEPS, 1)
         # The null model's objective is 1/2.
         goal = jnp.where(exact, 0, _MARGIN * tol / 2)
         start = Point(walk.start.coef * model.scale, walk.start.pull / twice)

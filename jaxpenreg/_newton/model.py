@@ -116,7 +116,7 @@ class Model:
             )
             memory = jnp.where(singular, memory, met)
         if grouped and self._setting.gram:
-            # Products have by now cost as much as a factor, which collinear columns need. The next solve starts with one.
+            # Products have by now cost as much as a factor, which collinear columns need. Later solves start with one.
             memory *= passes < patience
             last, error, passes = lax.cond(
                 passes < patience,
