@@ -19,6 +19,7 @@ from jax import lax
 from jax.custom_batching import sequential_vmap
 
 from jaxpenreg._arrays import Array, aligned_zeros, bucket
+from jaxpenreg._compiled import call_compiled
 from jaxpenreg._memory import MEMORY
 from jaxpenreg._penalties import ElasticNet
 from jaxpenreg._solver.batch import in_batches, solve_lanes
@@ -158,7 +159,7 @@ class Host(contextlib.ExitStack):
             settings = np.zeros((n_ratios, 4 + bucket(n_lambdas, 128)))
             settings[0, :4], settings[:, 4 : 4 + n_lambdas] = (*limits, n_lambdas, count - start), lambdas
             pieces.append((gram[start : start + slots], vectors[start : start + slots], settings))
-        coef, report = _call_compiled(_solve_packed, pieces, self._width)
+        coef, report = call_compiled(_solve_packed, pieces, self._width)
         return Solution(coef[:count, :, :n_lambdas, :n_columns], report[:count, :, :n_lambdas])
 
     def map_lanes(self, kernel: Callable[[Any, Any], Output], lanes: Any, setting: Hashable, n_columns: int) -> Output:
@@ -170,7 +171,7 @@ class Host(contextlib.ExitStack):
             (jax.tree.unflatten(structure, [leaf[start : start + slots] for leaf in leaves]), np.array(count - start))
             for start in range(0, count, slots)
         ]
-        outputs = _call_compiled(_run_first_lanes, pieces, kernel, setting, self._width)
+        outputs = call_compiled(_run_first_lanes, pieces, kernel, setting, self._width)
         return jax.tree.map(operator.itemgetter(slice(count)), outputs)
 
     def each(self, function: Callable[[Array], Any], lanes: range, size: int) -> list[Any]:
@@ -186,7 +187,7 @@ class Host(contextlib.ExitStack):
         return outputs
 
     def call(self, kernel: Callable[[Any, Any], Output], lane: Any, setting: Hashable) -> Output:
-        return _call_compiled(kernel, [(lane,)], setting)
+        return call_compiled(kernel, [(lane,)], setting)
 
     def advance(self, lanes: float) -> None:
         self._on_advance(lanes)
@@ -264,35 +265,3 @@ def _run_first_lanes(
 
 def _run_lanes(lanes: Any, kernel: Callable[[Any, Any], Output], setting: Hashable, width: int) -> Output:
     return in_batches(lambda lane: kernel(lane, setting), min(width, len(jax.tree.leaves(lanes)[0])), lanes)
-
-
-_COMPILER_OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 1,  # The higher levels take longer to compile and run no faster.
-    "xla_cpu_prefer_vector_width": 512,  # As wide as the CPU has them.
-    "xla_cpu_copy_insertion_use_region_analysis": True,  # Halves the time of large fits before JAX 0.12.
-}
-_compiling = threading.Lock()
-
-
-# Each takes up to 500 of the 65,530 memory maps that Linux allows a process.
-@functools.lru_cache(64)
-def _compile(function: Callable[..., Output], static: tuple[Hashable, ...], structure: Any, *leaves: Any) -> Any:
-    """Compiled ahead of time, a function runs at once even while a caller's `jit` is tracing."""
-    arguments = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*leaf) for leaf in leaves])
-    with jax.enable_x64(True), jax.disable_jit(False):
-        return jax.jit(lambda *piece: function(*piece, *static)).lower(*arguments).compile(_COMPILER_OPTIONS)
-
-
-def _call_compiled(function: Callable[..., Output], pieces: list[tuple[Any, ...]], *static: Hashable) -> Output:
-    """Join the outputs of `function(*piece, *static)` for pieces of one shape, run in float64 on all cores."""
-    leaves, structure = jax.tree.flatten(pieces[0])
-    with _compiling:
-        executable = _compile(function, static, structure, *[(leaf.shape, leaf.dtype) for leaf in leaves])
-    outputs: list[Any] = [None] * len(pieces)
-
-    def call(index: int) -> None:
-        with jax.enable_x64(True), jax.disable_jit(False):
-            outputs[index] = jax.tree.map(np.asarray, executable(*pieces[index]))
-
-    run_tasks(call, len(pieces))
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *outputs) if len(pieces) > 1 else outputs[0]

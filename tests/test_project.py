@@ -18,7 +18,7 @@ LAYERS = [
     "plot", "_zou_hastie", "_criteria", "_cross_validation", "_path",
     "_row_fitter", "_training", "_working_set", "_screening", "_scores", "_metrics", "_folds", "_steps", "_elastic_net",
     "_least_squares", "_grid", "_fitting", "_dispatch", "_mesh", "_results", "_knots",
-    "_inputs", "_options", "_backends", "_threads", "_progress", "_platforms",
+    "_inputs", "_options", "_backends", "_compiled", "_threads", "_progress", "_platforms",
     "_memory", "_newton", "_greedy", "_design", "_solver", "_families", "_frames", "_checks", "_penalties", "_arrays",
 ]  # fmt: skip
 

@@ -92,9 +92,8 @@ class Model:
         hidden = violation @ (violation * (abs(violation) > floor)) / 2 / (1 + penalty.l2.max()) if grouped else 0
 
         def times(flat: Array) -> Array:
-            return (
-                near.reflect(self.times(near.reflect(flat.reshape(shape)))) + near.bend(flat.reshape(shape))
-            ).ravel()
+            coef = flat.reshape(shape)
+            return (near.reflect(self.times(near.reflect(coef))) + near.bend(coef)).ravel()
 
         if self.sweeps:
             memory, passes = descend(self._gram, self._curvature, local, _resumed(memory, first), tol, max_passes)
