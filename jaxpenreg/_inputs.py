@@ -29,6 +29,7 @@ from jaxpenreg._frames import Names, by_name, read_frame
 from jaxpenreg._memory import MEMORY, require_memory
 from jaxpenreg._threads import CORES
 
+# Beyond this many sparse columns, products with them cost less than their Gram at any density.
 _WIDEST_SPARSE_GRAM = 4096
 # A fixed number, so that processes on unlike machines choose the same route.
 _WIDEST_SHARDED_GRAM = 8192

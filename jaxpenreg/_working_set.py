@@ -292,33 +292,28 @@ class Walker:
     ) -> Stretch:
         xp, padded, (training, table, *_) = self._xp, self._backend.padded, course
         numbers = Numbers(count, progress.reach, progress.known[0], progress.known[1], *self._limits)
-
-        def solve(block: Any, gram: bool, **changes: Any) -> Stretch:
-            lane = Lane(
-                block,
-                padded(table[:, columns], (len(table), capacity)),
-                padded(progress.coef[:, columns], (self._n_outputs, capacity)),
-                training.offset,
-                training.weights,
-                training.sample,
-                lambdas,
-                xp.array(numbers._replace(**changes), table.dtype),
-            )
-            stretch = self._call(lane, gram, checked)
-            return stretch._replace(coef=stretch.coef[..., : len(columns)])
-
-        def block() -> Any:
-            return self._storage.block(columns, capacity, self._n_rows) if checked else self._all_columns()
-
+        lane = Lane(
+            self._storage.block(columns, capacity, self._n_rows) if checked else self._all_columns(),
+            padded(table[:, columns], (len(table), capacity)),
+            padded(progress.coef[:, columns], (self._n_outputs, capacity)),
+            training.offset,
+            training.weights,
+            training.sample,
+            lambdas,
+            xp.array(numbers, table.dtype),
+        )
         formable = capacity * self._coupled <= _GRAM_SIZE
         gram = formable and self._gram_is_faster(capacity)
         if gram or not (xp is np and formable and capacity * self._n_rows <= _LARGEST_PANEL):
-            return solve(block(), gram)
-        stretch = solve(block(), False, max_iter=min(numbers.max_iter, _PATIENCE))
-        if stretch.report[:count, 0].all():
-            return stretch
-        # A factor of the Gram solves what is too ill-conditioned for products.
-        return solve(self._storage.panel(columns, capacity, self._n_rows), True)
+            stretch = self._call(lane, gram, checked)
+        else:
+            brief = np.array(numbers._replace(max_iter=min(numbers.max_iter, _PATIENCE)), table.dtype)
+            stretch = self._call(lane._replace(numbers=brief), False, checked)
+            if not stretch.report[:count, 0].all():
+                # A factor of the Gram solves what is too ill-conditioned for products.
+                panel = self._storage.panel(columns, capacity, self._n_rows)
+                stretch = self._call(lane._replace(block=panel), True, checked)
+        return stretch._replace(coef=stretch.coef[..., : len(columns)])
 
     def _gram_is_faster(self, capacity: int) -> bool:
         # Groups are solved by products in any case, and the rows serve all their outputs at once.
